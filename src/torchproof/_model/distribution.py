@@ -1,0 +1,28 @@
+"""Files that an index offers."""
+
+from msgspec import Struct
+
+
+class DistFile(Struct, frozen=True, omit_defaults=True):
+    """A wheel or a source archive."""
+
+    filename: str
+    url: str  # with no credentials
+    sha256: str = ""
+    size: int = 0
+    uploaded: str = ""  # ISO 8601, UTC
+    requires_python: str = ""
+    yanked: bool = False
+
+    @property
+    def is_wheel(self) -> bool:
+        return self.filename.endswith(".whl")
+
+
+class Offer(Struct, frozen=True):
+    """One torch build that a source holds for some platform."""
+
+    python: str
+    torch: str  # with no local tag
+    variant: str | None  # None until the wheel itself has been read
+    file: DistFile

@@ -1,0 +1,63 @@
+"""What lockers are asked, and what they answer."""
+
+from datetime import date
+from typing import Protocol
+
+from msgspec import Struct
+
+from torchproof._errors import ProblemFoundError
+from torchproof._model.cell import Cell
+from torchproof._model.config import LockerName
+from torchproof._model.lock import CondaPin, Lock
+from torchproof._model.platform import Platform
+
+
+class Needs(Struct, frozen=True, omit_defaults=True):
+    """What is wanted beside torch."""
+
+    requirements: tuple[str, ...] = ()  # PEP 508
+    constraints: tuple[str, ...] = ()
+    overrides: tuple[str, ...] = ()  # replace what packages declare, as uv's do
+    conda_requirements: tuple[str, ...] = ()  # match specs, for a conda cell
+    extra_indexes: tuple[str, ...] = ()  # asked only for what the user's own indexes lack
+    find_links: tuple[str, ...] = ()
+
+
+class LockJob(Struct, frozen=True):
+    cell: Cell
+    needs: Needs
+    as_of: date | None = None  # the last day whose releases count
+    limits: bool = True
+    locker: LockerName | None = None  # None: uv, or conda-lock for a conda cell
+    previous: Lock | None = None  # its versions stay wherever they still can
+
+
+class Problem(Struct, frozen=True):
+    """One question to a resolver. Here torch is a requirement like any other."""
+
+    python: str
+    platform: Platform
+    needs: Needs
+    variant: str = "cpu"  # sets conda's `__cuda`
+    as_of: date | None = None
+    preferred: dict[str, str] = {}
+
+
+class Solution(Struct, frozen=True):
+    versions: dict[str, str] = {}  # of what pip installs, by canonical name
+    urls: dict[str, str] = {}  # for those that were asked for by address
+    conda_pins: tuple[CondaPin, ...] = ()
+
+
+class Locker(Protocol):
+    def solve(self, problem: Problem) -> Solution:
+        """Raises ConflictError where no solution exists, and ToolError where it can't tell."""
+        ...
+
+
+class ConflictError(ProblemFoundError):
+    """The requirements can't be met together, or not on this platform."""
+
+    def __init__(self, cause: str, *, packages: tuple[str, ...] = (), remedy: str = "") -> None:
+        super().__init__(cause, remedy=remedy)
+        self.packages = packages  # canonical names, in the order that `cause` mentions them

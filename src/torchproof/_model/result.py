@@ -1,0 +1,81 @@
+"""What was seen: probe results, findings and runs."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any, Literal, get_args
+
+from msgspec import Struct
+
+from torchproof._model.cell import Cell
+from torchproof._model.host import Host
+
+Outcome = Literal["pass", "fail", "crash", "timeout", "skipped", "error"]
+Verdict = Literal["pass", "fail", "untested"]
+Evidence = Literal["locked", "inspected", "cpu", "gpu", "multi-gpu"]
+Blame = Literal["environment", "host", "data", "code", "torch"]
+
+FAILURES: tuple[Outcome, ...] = ("fail", "crash", "timeout")
+RUN_FORMAT = 1
+
+
+class ProbeResult(Struct, frozen=True, omit_defaults=True):
+    name: str
+    outcome: Outcome
+    seconds: float
+    reason: str
+    version: str = ""  # digest of the probe's code
+    gpus_used: int = 0  # GPUs that it really computed on, together
+    details: dict[str, Any] = {}
+    log: str = ""  # what it printed, with the stacks of a crash or hang
+    reused: bool = False  # copied from an earlier run, so not a second observation
+
+
+class Finding(Struct, frozen=True, omit_defaults=True):
+    id: str
+    blame: Blame
+    summary: str
+    evidence: str  # one fact a line
+    remedy: str
+    command: str = ""  # the remedy as a line to paste, where there is one
+    follows_from: str = ""  # the id of the finding that this is only a consequence of
+
+
+class CellResult(Struct, frozen=True, omit_defaults=True):
+    id: str
+    lock_digest: str | None  # None where the environment was not built from a lock
+    verdict: Verdict
+    evidence: Evidence
+    probes: tuple[ProbeResult, ...]
+    findings: tuple[Finding, ...]
+    cell: Cell
+    packages: dict[str, str] = {}  # so that a diff can name what moved after the lock is gone
+    note: str = ""  # why nothing ran, where nothing did
+
+
+class Run(Struct, frozen=True):
+    format: int
+    id: str
+    started: datetime
+    torchproof: str  # its version
+    host: Host
+    cells: tuple[CellResult, ...]
+    origin: str = ""  # the cache that built it; only that cache may skip work on its word
+
+
+def verdict_of(probes: Sequence[ProbeResult]) -> Verdict:
+    outcomes = {probe.outcome for probe in probes}
+    if outcomes.intersection(FAILURES):
+        return "fail"
+    return "pass" if "pass" in outcomes and "error" not in outcomes else "untested"
+
+
+def evidence_of(probes: Sequence[ProbeResult]) -> Evidence:
+    ran = [probe for probe in probes if probe.outcome not in ("skipped", "error")]
+    if not ran:
+        return "locked"
+    gpus = max(probe.gpus_used for probe in ran)
+    return "multi-gpu" if gpus > 1 else "gpu" if gpus else "cpu"
+
+
+def strength(evidence: Evidence) -> int:
+    return get_args(Evidence).index(evidence)

@@ -1,0 +1,1 @@
+"""One package a stage. Stages exchange model values and never import one another."""

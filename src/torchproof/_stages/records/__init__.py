@@ -1,0 +1,1 @@
+"""What torchproof keeps in a project: locks, plans and runs."""

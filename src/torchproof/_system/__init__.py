@@ -1,0 +1,1 @@
+"""Processes, the network and files: everything that touches the outside."""

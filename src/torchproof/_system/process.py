@@ -1,0 +1,161 @@
+"""Starts every subprocess, bounds its output, and leaves none of its children behind."""
+
+import contextlib
+import io
+import os
+import secrets
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, cast
+
+import psutil
+
+from torchproof._errors import ToolError
+
+KEEP_BYTES = 64 * 2**20
+
+# Children inherit this, so they can be found even after they leave the process group.
+_TREE_PREFIX = "TORCHPROOF_TREE_"
+_POLL_SECONDS = 0.2
+
+_cancelled = threading.Event()
+
+
+@dataclass(frozen=True)
+class Finished:
+    returncode: int  # negative for a signal
+    stdout: str
+    stderr: str
+    seconds: float
+    timed_out: bool = False
+    orphans: int = 0  # children that outlived it and were killed
+
+    @property
+    def ok(self) -> bool:
+        return self.returncode == 0 and not self.timed_out
+
+
+class _Output(threading.Thread):
+    """Drains a pipe, keeping its start and its end."""
+
+    def __init__(self, pipe: IO[bytes] | None, keep: int) -> None:
+        super().__init__(daemon=True)
+        self._pipe = cast(io.BufferedReader | None, pipe)
+        self._head_size, self._tail_size = keep // 4, keep - keep // 4
+        self._head, self._tail, self._dropped = bytearray(), bytearray(), 0
+        self.start()
+
+    def run(self) -> None:
+        if self._pipe is None:
+            return
+        with self._pipe:
+            while chunk := self._pipe.read1(2**20):
+                room = self._head_size - len(self._head)
+                self._head += chunk[:room]
+                self._tail += chunk[room:]
+                if (excess := len(self._tail) - self._tail_size) > 0:
+                    del self._tail[:excess]
+                    self._dropped += excess
+
+    def text(self) -> str:
+        self.join(timeout=5)  # a child that could not be killed may still hold the pipe
+        gap = f"\n[{self._dropped} bytes left out]\n".encode() if self._dropped else b""
+        return (self._head + gap + self._tail).decode(errors="replace").replace("\r\n", "\n")
+
+
+def run(
+    argv: Sequence[str | Path],
+    *,
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+    timeout: float | None = None,
+    merge_stderr: bool = False,
+    keep: int = KEEP_BYTES,
+    on_timeout: Callable[[list[psutil.Process]], None] | None = None,
+) -> Finished:
+    """Run to the end. `on_timeout` sees the hung process tree just before it is killed."""
+    raise_if_cancelled()
+    marker = _TREE_PREFIX + secrets.token_hex(8).upper()
+    started = time.monotonic()
+    try:
+        child = subprocess.Popen(
+            [str(part) for part in argv],
+            env={**(os.environ if env is None else env), marker: "1"},
+            cwd=cwd,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT if merge_stderr else subprocess.PIPE,
+            start_new_session=sys.platform != "win32",
+        )
+    except OSError as error:
+        raise ToolError(f"can't start {argv[0]}: {error.strerror}") from error
+    stdout, stderr = _Output(child.stdout, keep), _Output(child.stderr, keep)
+    try:
+        timed_out = not _wait(child, None if timeout is None else started + timeout)
+        seconds = time.monotonic() - started
+        if timed_out and on_timeout:
+            on_timeout(_tree(child, marker))
+    finally:
+        killed = _kill_tree(child, marker)
+    orphans = 0 if timed_out else killed
+    return Finished(child.returncode, stdout.text(), stderr.text(), seconds, timed_out, orphans)
+
+
+def cancel() -> None:
+    """Make `run` kill its child and raise in every thread; only the main one sees Ctrl-C."""
+    _cancelled.set()
+
+
+def raise_if_cancelled() -> None:
+    if _cancelled.is_set():
+        raise KeyboardInterrupt
+
+
+def _wait(child: "subprocess.Popen[bytes]", deadline: float | None) -> bool:
+    # A blocked thread notices the exit at once; Popen.wait(timeout) would poll for it.
+    waiter = threading.Thread(target=child.wait, daemon=True)
+    waiter.start()
+    while waiter.is_alive():
+        raise_if_cancelled()
+        if deadline is not None and time.monotonic() > deadline:
+            return False
+        waiter.join(_POLL_SECONDS)
+    return True
+
+
+def _tree(child: "subprocess.Popen[bytes]", marker: str) -> list[psutil.Process]:
+    members: set[psutil.Process] = set()
+    if child.returncode is None:
+        with contextlib.suppress(psutil.Error):
+            root = psutil.Process(child.pid)
+            members.update([root, *root.children(recursive=True)])
+    for pid in psutil.pids():
+        with contextlib.suppress(psutil.Error, OSError):
+            candidate = psutil.Process(pid)
+            if marker in candidate.environ():
+                members.add(candidate)
+    return sorted(members, key=lambda member: member.pid)
+
+
+def _kill_tree(child: "subprocess.Popen[bytes]", marker: str) -> int:
+    killed: set[int] = set()
+    for _ in range(20):  # again, for children that were forked while their parent died
+        members = _tree(child, marker)
+        if sys.platform != "win32":
+            with contextlib.suppress(OSError):
+                os.killpg(child.pid, signal.SIGKILL)
+        for member in members:
+            with contextlib.suppress(psutil.Error):
+                member.kill()
+                killed.add(member.pid)
+        child.wait()
+        if not members:
+            break
+        time.sleep(0.02)
+    return len(killed - {child.pid})

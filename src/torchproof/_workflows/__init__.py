@@ -1,0 +1,1 @@
+"""Each module joins stages into one job that a command offers."""

@@ -1,0 +1,29 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from support.local_index import LocalIndex
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _own_cache(request, tmp_path_factory, monkeypatch):
+    """Each test has an empty cache; real builds share one, since they are gigabytes."""
+    if not request.node.get_closest_marker("real"):
+        monkeypatch.setenv("TORCHPROOF_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture
+def index(monkeypatch):
+    """An empty index on loopback, set as the user's default in place of their own."""
+    for name in list(os.environ):
+        if name.startswith(("PIP_", "UV_")):
+            monkeypatch.delenv(name)
+    with LocalIndex() as local:
+        monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+        monkeypatch.setenv("UV_NO_CONFIG", "1")
+        monkeypatch.setenv("PIP_INDEX_URL", local.url)
+        yield local
