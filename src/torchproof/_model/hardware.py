@@ -50,7 +50,7 @@ def card_named(name: str) -> str | None:
     """
     words = [word for word in _words(name) if word not in BRANDS]
     attempts = [words]
-    if words and words[0] not in SERIES:
+    if words and words[0] not in (*SERIES, "titan"):  # "RTX 6000", "Titan X": two cards each
         attempts += [[series, *words] for series in SERIES]
     for attempt in attempts:
         for run in _runs(attempt):
@@ -153,8 +153,8 @@ def _runs(words: list[str]) -> Iterator[tuple[str, ...]]:
 _MENTION = re.compile(
     # After a series or the maker's name, any spelling is a card...
     r"(?<![A-Za-z0-9])(?i:(?:quadro[ _-])?(?:nvidia|geforce|tesla|quadro|jetson|titan|[gr]tx)"
-    r"(?:[ _-]?(?:geforce|tesla|quadro|titan|[gr]tx|gt|pro|agx))*"
-    r"[ _-]?[a-z]{0,6}[ _-]?\d{0,5}[a-z]{0,2}(?:[ _-]\(?(?:ti|sff|ada|pascal))*)(?![A-Za-z0-9])"
+    r"(?:[ _-]?(?:geforce|tesla|quadro|jetson|titan|[gr]tx|gt|pro|agx|dgx))*"
+    r"[ _-]?[a-z]{0,6}(?:[ _-]?\d{1,5}[a-z]{0,2})?(?:[ _-]\(?(?:ti|sff|ada|pascal))*)(?![A-Za-z0-9])"
     # ...and a bare model only in capitals, standing alone: "#L40" and "7F-A100" are not cards.
     r"|(?<![\w#.:=+\\-])(?:\d{1,2}[xX])?(?P<bare>T4|G?[ABHKLPV]\d{2,4}[GS]?)s?"
     r"(?![\w=]|[.:]\w|-[0-9A-F]{2,}\b)"
