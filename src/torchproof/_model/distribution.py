@@ -1,6 +1,11 @@
 """Files that an index offers."""
 
+from typing import Protocol
+
 from msgspec import Struct
+
+from torchproof._model.cell import Source
+from torchproof._model.platform import Platform
 
 
 class DistFile(Struct, frozen=True, omit_defaults=True):
@@ -26,3 +31,13 @@ class Offer(Struct, frozen=True):
     torch: str  # with no local tag
     variant: str | None  # None until the wheel itself has been read
     file: DistFile
+
+
+class Builds(Protocol):
+    """What the planner asks of the catalog."""
+
+    def offers(self, source: Source, platform: Platform, python: str, cuda: str) -> list[Offer]: ...
+
+    def pythons(self, source: Source, platform: Platform, cuda: str) -> set[str]: ...
+
+    def variant(self, source: Source, offer: Offer) -> str: ...

@@ -41,6 +41,8 @@ class Problem(Struct, frozen=True):
     variant: str = "cpu"  # sets conda's `__cuda`
     as_of: date | None = None
     preferred: dict[str, str] = {}
+    system: str = ""  # the oldest glibc or macOS to support; empty for the baseline
+    wheels_only: tuple[str, ...] = ()  # packages that must not come as source
 
 
 class Solution(Struct, frozen=True):

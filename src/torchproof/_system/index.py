@@ -1,5 +1,6 @@
 """Asks package indexes which files exist, and what is in them."""
 
+import functools
 import hashlib
 import re
 import time
@@ -21,6 +22,7 @@ from torchproof._system.redact import hide_secrets, without_credentials
 from torchproof._system.remote_zip import open_zip, read_entry
 
 PAGE_LIFETIME_SECONDS = 600
+_STARTED = time.time()
 _ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1"  # noqa: E501
 
 
@@ -41,9 +43,12 @@ class _JsonPage(msgspec.Struct):
 class Index:
     """Simple-API indexes in order; the first that knows a project answers for it."""
 
-    def __init__(self, urls: Sequence[str], *, refresh: bool = False) -> None:
+    def __init__(
+        self, urls: Sequence[str], *, refresh: bool = False, missing: Sequence[int] = (404, 410)
+    ) -> None:
         self.urls = tuple(urls)
-        self._newer_than = time.time() - (0 if refresh else PAGE_LIFETIME_SECONDS)
+        self._missing = missing  # the statuses that mean "no such project"
+        self._newer_than = _STARTED if refresh else time.time() - PAGE_LIFETIME_SECONDS
         self._pages: dict[str, list[DistFile]] = {}
 
     def files(self, project: str) -> list[DistFile]:
@@ -97,12 +102,16 @@ class Index:
         return file.sha256 or remembered("hashes", file.url, str, read, newer_than=self._newer_than)
 
     def _page(self, url: str) -> list[DistFile]:
+        fetch = functools.partial(_fetch_page, url)
         if folder := settings.local_path(url):
             page = folder / "index.html"
             return _parse_html(page.read_bytes(), url) if page.is_file() else []
-        return remembered(
-            "pages", url, list[DistFile], lambda: _fetch_page(url), newer_than=self._newer_than
-        )
+        try:
+            return remembered("pages", url, list[DistFile], fetch, newer_than=self._newer_than)
+        except net.RefusedError as error:  # not remembered: it may be the server's bad moment
+            if error.status in self._missing:
+                return []
+            raise
 
 
 def pypi_index(mirrors: Mirrors, *, refresh: bool = False) -> Index:
@@ -111,16 +120,12 @@ def pypi_index(mirrors: Mirrors, *, refresh: bool = False) -> Index:
 
 def pytorch_index(mirrors: Mirrors, variant: str = "", *, refresh: bool = False) -> Index:
     """One variant's folder of the PyTorch index, or with none, the page of all variants."""
-    return Index([f"{settings.pytorch_url(mirrors)}/{variant}".rstrip("/")], refresh=refresh)
+    url = f"{settings.pytorch_url(mirrors)}/{variant}".rstrip("/")
+    return Index([url], refresh=refresh, missing=(403, 404, 410))  # it is an S3 bucket
 
 
 def _fetch_page(url: str) -> list[DistFile]:
-    try:
-        reply = net.get(url, {"Accept": _ACCEPT})
-    except net.RefusedError as error:
-        if error.status in (404, 410):
-            return []
-        raise
+    reply = net.get(url, {"Accept": _ACCEPT})
     base = without_credentials(reply.url)
     if "json" not in reply.content_type:
         return _parse_html(reply.body, base)

@@ -1,0 +1,82 @@
+"""The values that a config and the flags accept. Each parser raises InputError with a remedy."""
+
+import re
+from typing import cast, get_args
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from torchproof._errors import InputError, suggest
+from torchproof._model.cell import Source, variant_of_cuda
+from torchproof._model.platform import PLATFORM_NAMES, Platform
+
+OLDEST_PYTHON = Version("3.6")
+
+
+def parse_python(text: str) -> str:
+    found = re.fullmatch(r"(3\.(?:0|[1-9]\d?))(\.\d+)?", text)
+    if not found:
+        raise InputError(f'"{text}" is not a Python version', remedy='Write it as "3.11".')
+    if found[2]:
+        remedy = f'Write "{found[1]}": a cell is for a minor version.'
+        raise InputError(f'"{text}" names a patch release', remedy=remedy)
+    if Version(text) < OLDEST_PYTHON:
+        raise InputError(f"Python {text} is too old", remedy=f"Use {OLDEST_PYTHON} or newer.")
+    return text
+
+
+def parse_torch(text: str) -> str:
+    """ "latest", an exact version, or a range. A bare minor is the range of its patches."""
+    if text.lower() == "latest":
+        return "latest"
+    if re.fullmatch(r"\d+(\.\d+)?(\.\*)?", text):
+        return f"=={text.removesuffix('.*')}.*"
+    try:
+        return str(Version(text.removeprefix("==")))
+    except InvalidVersion:
+        return parse_range(text, 'Write a version ("2.1.2"), a range (">=2.8") or "latest".')
+
+
+def parse_range(text: str, remedy: str) -> str:
+    try:
+        if specifiers := str(SpecifierSet(text)):
+            return specifiers
+    except InvalidSpecifier:
+        pass
+    raise InputError(f'"{text}" is neither a version nor a range', remedy=remedy)
+
+
+def is_exact(torch: str) -> bool:
+    return torch[:1].isdigit()
+
+
+def parse_cuda(text: str) -> str:
+    if re.fullmatch(r"all|cpu|cu\d{2,3}", text.lower()):
+        return text.lower()
+    if re.fullmatch(r"\d{1,2}\.\d(\.\d+)?", text):
+        return variant_of_cuda(text)
+    remedy = 'Write "all", "cpu", or a version such as "11.8" or "cu118".'
+    raise InputError(f'"{text}" is not a CUDA variant', remedy=remedy)
+
+
+def parse_platform(text: str) -> Platform:
+    if text.lower() not in PLATFORM_NAMES:
+        raise InputError(f'"{text}" is not a known OS', remedy=suggest(text, PLATFORM_NAMES))
+    return PLATFORM_NAMES[text.lower()]
+
+
+def parse_source(text: str) -> Source:
+    if text.lower() not in get_args(Source):
+        raise InputError(f'"{text}" is not a source', remedy=suggest(text, get_args(Source)))
+    return cast(Source, text.lower())
+
+
+def parse_requirement(text: str) -> str:
+    try:
+        return str(Requirement(text))
+    except InvalidRequirement as error:
+        raise InputError(
+            f'"{text}" is not a requirement ({str(error).splitlines()[0]})',
+            remedy='Write it as pip takes it, such as "numpy>=1.24". Files go under `from`.',
+        ) from None

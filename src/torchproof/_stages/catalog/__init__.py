@@ -1,0 +1,1 @@
+"""Which torch builds each source holds. No list of versions is kept in the code."""

@@ -1,0 +1,58 @@
+"""The layout of the PyTorch index: one folder a variant, and one page that lists them all."""
+
+import re
+
+from msgspec.structs import replace
+
+from torchproof._errors import NetworkError
+from torchproof._model.config import Mirrors
+from torchproof._model.distribution import DistFile
+from torchproof._model.wheels import file_version
+from torchproof._system import net, settings
+from torchproof._system.index import pytorch_index
+
+_VARIANT = r"cpu|cu\d{2,3}"
+_OTHER_FOLDER = re.compile(r"rocm[\d.]+|xpu|(?:cpu|cu\d+)[-_][\w-]+")
+
+
+def pytorch_files(mirrors: Mirrors, cuda: str, *, refresh: bool) -> list[DistFile]:
+    """The CPU and CUDA wheels of torch. A mirror may hold only the variants' own pages."""
+    files = _page(mirrors, "", refresh)
+    if cuda != "all":
+        files = [*_page(mirrors, cuda, refresh), *files]
+    if not files:
+        files = [file for folder in _folders(mirrors) for file in _page(mirrors, folder, refresh)]
+    if not files:
+        raise NetworkError(
+            "this index has no page for torch",
+            where=f"{settings.pytorch_url(mirrors)}/",
+            remedy="Check `pytorch` under [indexes]; it usually ends in /whl.",
+        )
+    # The index's upload times are those of its last migration, not of the releases.
+    unique = {file.url: replace(file, uploaded="") for file in files if _is_plain_build(file)}
+    return list(unique.values())
+
+
+def variant_in_address(file: DistFile) -> str | None:
+    """None for an untagged wheel: one in a CUDA folder can be a CPU build, so it must be read."""
+    version = file_version(file)
+    return version.local if version else None
+
+
+def _is_plain_build(file: DistFile) -> bool:
+    tag = variant_in_address(file)
+    folder = file.url.rsplit("/", 2)[-2]
+    return not _OTHER_FOLDER.fullmatch(folder) and (not tag or bool(re.fullmatch(_VARIANT, tag)))
+
+
+def _page(mirrors: Mirrors, variant: str, refresh: bool) -> list[DistFile]:
+    return pytorch_index(mirrors, variant, refresh=refresh).files("torch")
+
+
+def _folders(mirrors: Mirrors) -> list[str]:
+    root = settings.pytorch_url(mirrors)
+    if folder := settings.local_path(root):
+        listing = " ".join(f"{child.name}/" for child in folder.glob("*"))
+    else:
+        listing = net.get(f"{root}/").body.decode(errors="replace")
+    return sorted(set(re.findall(rf"\b({_VARIANT})/", listing)))
