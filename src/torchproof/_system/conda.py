@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from torchproof._errors import NetworkError
 from torchproof._model.config import Mirrors
 from torchproof._system import process, settings
-from torchproof._system.files import cache_dir, decode_text
+from torchproof._system.disk import store_dir
+from torchproof._system.files import decode_text
 from torchproof._system.redact import hide_secrets
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ CONDA_FORGE = "conda-forge"
 
 
 def conda_cache_dir() -> Path:
-    return cache_dir() / "conda"
+    return store_dir() / "conda"
 
 
 def channel_url(mirrors: Mirrors, name: str = CONDA_FORGE) -> str:
