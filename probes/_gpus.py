@@ -3,7 +3,7 @@
 import os
 import shutil
 import subprocess
-from typing import Any, List, Optional
+from typing import Any, List, Optional, Tuple
 
 from _harness import OutcomeError, describe, require, skip_unless
 
@@ -43,12 +43,12 @@ def select(torch: Any, device: str) -> None:
         return
     torch.cuda.set_device(torch.device(device).index)
     # From Ampere on, TF32 rounds fp32 inputs to 10 bits, which would look like a wrong result.
-    cudnn, matmul = torch.backends.cudnn, getattr(torch.backends.cuda, "matmul", None)
-    if hasattr(getattr(cudnn, "conv", None), "fp32_precision"):  # torch 2.9 on
-        for operations in (matmul, cudnn.conv, cudnn.rnn):
-            operations.fp32_precision = "ieee"  # type: ignore[union-attr]
-    elif matmul is not None:
-        matmul.allow_tf32 = cudnn.allow_tf32 = False
+    if hasattr(torch.backends.cudnn, "allow_tf32"):
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+
+
+def capability(torch: Any, device: str) -> Tuple[int, ...]:
+    return tuple(torch.cuda.get_device_capability(torch.device(device).index))
 
 
 def _listed_by_the_driver() -> int:

@@ -14,10 +14,16 @@ import re
 import sys
 import tempfile
 import traceback
-from typing import Any, Callable, Dict, Iterator, Optional, Tuple
+from typing import Any, Callable, Dict, Iterable, Iterator, Optional, Tuple
 
 # Raised by a line of ours, these mean that the probe is wrong, or doesn't know this torch.
 _OUR_MISTAKES = (AttributeError, KeyError, NameError, TypeError)
+# These change what a correct torch returns, so a right answer would look wrong.
+_OVERRIDES = (
+    "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE",
+    "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD",
+    "TORCH_FORCE_WEIGHTS_ONLY_LOAD",
+)
 _HERE = os.path.dirname(os.path.abspath(__file__))
 
 
@@ -77,6 +83,10 @@ def release(version: object) -> Tuple[int, ...]:
     return tuple(map(int, found.group().split("."))) if found else ()
 
 
+def dotted(version: Iterable[int]) -> str:
+    return ".".join(map(str, version))
+
+
 def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".strip(": ")
 
@@ -100,6 +110,8 @@ def main(check: Callable[[Any, Report], Optional[str]]) -> None:
     faulthandler.enable()
     path = os.environ.pop("TORCHPROOF_RESULT", None)
     report = Report(path)
+    for name in _OVERRIDES:
+        os.environ.pop(name, None)
     with _working_folder(by_hand=path is None):
         try:
             report.step("import torch")
@@ -112,7 +124,8 @@ def main(check: Callable[[Any, Report], Optional[str]]) -> None:
             outcome, reason = outcome_of(error, report.current)
     report.write(outcome=outcome, reason=reason)
     if path is None:
-        print(json.dumps(dict(outcome=outcome, reason=reason, details=report.details), indent=2))
+        result = {"outcome": outcome, "reason": reason, "details": report.details}
+        print(json.dumps(result, indent=2))
     sys.exit({"pass": 0, "skipped": 0, "error": 3}.get(outcome, 1))
 
 

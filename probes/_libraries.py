@@ -3,12 +3,15 @@
 import ctypes
 import os
 import re
+import subprocess
 import sys
-from typing import Dict, List
+from typing import Any, Dict, List, Optional, Sequence
+
+from _harness import OutcomeError, require
 
 _OF_INTEREST = re.compile(
     r"(?i)(?:lib)?(cublas(?:Lt)?|cuda(?:rt)?|nvcuda|cudnn[a-z_]*?|cufft|curand|cusolver|"
-    r"cusparse(?:Lt)?|nvrtc|nvJitLink|nccl|gomp|iomp5(?:md)?|omp(?:140)?|vcomp140|"
+    r"cusparse(?:Lt)?|nvrtc(?!-builtins)|nvJitLink|nccl|gomp|iomp5(?:md)?|omp(?:140)?|vcomp140|"
     r"mkl_(?:rt|core|intel_thread|gnu_thread))(?:64)?(?=[-.]|_\d)"
 )
 
@@ -36,17 +39,37 @@ def mapped_libraries() -> Dict[str, List[str]]:
     return libraries
 
 
-def torch_libraries() -> List[str]:
-    """torch's own, among which a static build has its CUDA libraries."""
-    own = re.compile(r"(lib)?(torch|caffe2)\w*\.(so|dll)|_C\.")
-    return [path for path in mapped_files() if own.match(os.path.basename(path))]
-
-
-def bind(path: str) -> ctypes.CDLL:
-    """Resolve every symbol now, rather than in the middle of somebody's training run."""
+def provider(torch: Any, symbol: str) -> Optional[str]:
+    """The file that torch gets a function from: global symbols first, then its own libraries."""
     if sys.platform == "win32":
-        return ctypes.CDLL(path)  # Windows always does
-    return ctypes.CDLL(path, mode=os.RTLD_NOW)
+        return None  # an import there names its DLL
+    process = ctypes.CDLL(None)
+    for scope in (process, ctypes.CDLL(torch._C.__file__)):
+        found = (ctypes.c_char_p * 4)()  # a Dl_info, which begins with the file's name
+        if hasattr(scope, symbol) and process.dladdr(getattr(scope, symbol), found):
+            return os.path.realpath(os.fsdecode(found[0]))
+    return None
+
+
+def require_binding(paths: Sequence[str]) -> None:
+    """Resolve every symbol with RTLD_NOW; in a new process, since here they may be bound lazily."""
+    if sys.platform == "win32":
+        return  # it binds every import when it loads a DLL
+    code = "import ctypes, os, sys; [ctypes.CDLL(path, os.RTLD_NOW) for path in sys.argv[1:]]"
+    done = subprocess.run([sys.executable, "-c", code, *paths], stderr=subprocess.PIPE)
+    last_line = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    require(done.returncode == 0, last_line or f"binding {paths[-1]} ended in {done.returncode}")
+
+
+def ask_number(path: str, function: str, *arguments: int) -> int:
+    """Call a function that returns a status, and writes its answer through its last argument."""
+    answer = ctypes.c_int()
+    call = getattr(ctypes.CDLL(path), function, None)
+    if call is None:
+        raise OutcomeError("fail", f"{path} has no {function}")
+    status = call(*arguments, ctypes.byref(answer))
+    require(status == 0, f"{function} in {path} returned status {status}")
+    return answer.value
 
 
 if sys.platform == "win32":

@@ -1,7 +1,6 @@
-"""Runs an environment's probes: the import, then the built-in ones side by side, then the user's."""
+"""Runs an environment's probes: the import, the other built-in ones at once, then the user's."""
 
 import contextlib
-import json
 import os
 import sys
 import tempfile
@@ -25,7 +24,7 @@ from torchproof._stages.probing.portable.attempt import (
     scratch_folder,
     without_running,
 )
-from torchproof._stages.probing.portable.catalog import BUILT_IN, IMPORT, Probe
+from torchproof._stages.probing.portable.catalog import BUILT_IN, EXCHANGE, IMPORT, Probe
 from torchproof._stages.probing.portable.machine import gpus_present
 from torchproof._stages.probing.portable.variables import activated
 from torchproof._stages.probing.selection import probes_folder
@@ -64,8 +63,11 @@ def run_probes(
 ) -> tuple[ProbeResult, ...]:
     """Results in the order of `probes`. With `private_paths` they name real folders."""
     if exchange is not None:
-        request = [str(exchange.folder.absolute()), exchange.writer, *exchange.peers]
-        variables = {**variables, "TORCHPROOF_EXCHANGE": json.dumps(request)}
+        arguments = (str(exchange.folder.absolute()), exchange.writer, *exchange.peers)
+        probes = [
+            probe._replace(argv=probe.argv + arguments) if probe.name == EXCHANGE else probe
+            for probe in probes
+        ]
     results = {}
     with scratch_folder() as scratch:
         bench = Bench(
@@ -75,11 +77,9 @@ def run_probes(
             scratch,
             gpus_present(len(host.gpus), host.gpu_error),
             timeout,
-            None if private_paths else _places(environment),
+            None if private_paths else _places(environment, exchange),
             launch,
         )
-        if exchange is not None and bench.places is not None:
-            bench = bench._replace(places={**bench.places, exchange.folder: "<exchange>"})
         with contextlib.closing(_as_they_finish(probes, bench)) as finished:
             for seen in finished:
                 results[seen.name] = msgspec.convert(seen._asdict(), ProbeResult)
@@ -129,8 +129,10 @@ def _in_turn(probe: Probe, bench: Bench) -> Seen:
             return attempt(probe, bench)
 
 
-def _places(environment: Environment) -> dict[Path, str]:
+def _places(environment: Environment, exchange: Exchange | None) -> dict[Path, str]:
     places = {Path.cwd(): "<project>", cache_dir(): "<cache>"}
+    if exchange is not None:
+        places[exchange.folder.absolute()] = "<exchange>"
     with contextlib.suppress(OSError):  # a venv's standard library lies with its base interpreter
         for line in (environment.root / "pyvenv.cfg").read_text("utf-8", "replace").splitlines():
             key, _, value = (part.strip() for part in line.partition("="))

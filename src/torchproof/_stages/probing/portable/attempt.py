@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from torchproof._stages.probing.portable import judging
-from torchproof._stages.probing.portable.catalog import IMPORT, Probe, unmet_need
+from torchproof._stages.probing.portable.catalog import EXCHANGE, IMPORT, Probe, unmet_need
 from torchproof._stages.probing.portable.judging import Ended
 from torchproof._stages.probing.portable.machine import printable
 from torchproof._system.redact import hide_secrets, publishable
@@ -74,6 +74,8 @@ def without_running(probe: Probe, imported: Seen | None, gpus: int) -> Seen | No
     if imported is not None and imported.outcome != "pass":
         failed = "could not be tried" if imported.outcome == "error" else "failed"
         reason = f"import torch {failed}"
+    elif probe.name == EXCHANGE and not probe.argv[2:]:
+        reason = "no other cells to exchange with"
     else:
         reason = unmet_need(probe.name, imported.details if imported else {}, gpus)
     return Seen(probe.name, "skipped", 0.0, reason, probe.version) if reason else None
