@@ -9,7 +9,7 @@ from urllib.parse import quote
 from torchproof._errors import NetworkError, ToolError
 from torchproof._model.config import Mirrors
 from torchproof._model.lock import CondaPin
-from torchproof._system import conda, holds, net, packages, process, settings, threads
+from torchproof._system import conda, holds, packages, process, settings, threads
 from torchproof._system.disk import DiskFullError
 from torchproof._system.install_errors import DISK_FULL, HashMismatchError, shorten
 from torchproof._system.redact import hide_secrets, without_credentials
@@ -63,6 +63,8 @@ def _unpack(pin: CondaPin, channel: str) -> None:
 
 
 def _download(url: str, target: Path) -> str:
+    from torchproof._system import net  # slow to import, and an unchanged rerun needs none
+
     def save(chunks: Iterable[bytes]) -> str:
         hasher = hashlib.sha256()
         with target.open("wb") as file:
