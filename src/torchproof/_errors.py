@@ -55,3 +55,10 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     if close := difflib.get_close_matches(word.lower(), known, n=1):
         return f'Did you mean "{close[0]}"?'
     return f"Choose from: {', '.join(known)}."
+
+
+def worst(codes: Iterable[ExitCode]) -> ExitCode:
+    """Bad input first; then a real finding, which stands whatever else could not be done."""
+    order = (ExitCode.BAD_INPUT, ExitCode.PROBLEM_FOUND, ExitCode.COULD_NOT_WORK)
+    present = set(codes)
+    return next((code for code in order if code in present), ExitCode.OK)

@@ -1,6 +1,7 @@
 """A lock: every file of one cell, by hash."""
 
 import hashlib
+from collections.abc import Mapping
 
 from msgspec import Struct
 
@@ -54,3 +55,11 @@ class Lock(Struct, frozen=True):
     def packages(self) -> dict[str, str]:
         pins: list[Pin | CondaPin] = [*self.conda_pins, *self.pins]
         return dict(sorted({pin.name: pin.version for pin in pins}.items()))
+
+
+def package_moves(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
+    return [
+        f"{name} {old.get(name, '(absent)')} -> {new.get(name, '(absent)')}"
+        for name in sorted({*old, *new})
+        if old.get(name) != new.get(name)
+    ]

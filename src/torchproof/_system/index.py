@@ -6,6 +6,7 @@ import re
 import time
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
@@ -55,7 +56,7 @@ class Index:
         """Empty where no index knows the project."""
         name = canonicalize_name(project)
         if name not in self._pages:
-            pages = (self._page(f"{url}/{name}/") for url in self.urls)
+            pages = (self.page(f"{url}/{name}/") for url in self.urls)
             self._pages[name] = next(filter(None, pages), [])
         return self._pages[name]
 
@@ -101,7 +102,7 @@ class Index:
 
         return file.sha256 or remembered("hashes", file.url, str, read, newer_than=self._newer_than)
 
-    def _page(self, url: str) -> list[DistFile]:
+    def page(self, url: str) -> list[DistFile]:
         fetch = functools.partial(_fetch_page, url)
         if folder := settings.local_path(url):
             page = folder / "index.html"
@@ -112,6 +113,16 @@ class Index:
             if error.status in self._missing:
                 return []
             raise
+
+
+def linked_files(location: str) -> list[DistFile]:
+    """The files of a `--find-links` page or folder."""
+    if "://" in location and not settings.local_path(location):
+        return Index([]).page(location)
+    path = (settings.local_path(location) or Path(location)).absolute()
+    if path.is_file():
+        return _parse_html(path.read_bytes(), path.as_uri())
+    return [DistFile(child.name, child.as_uri()) for child in sorted(path.glob("*"))]
 
 
 def pypi_index(mirrors: Mirrors, *, refresh: bool = False) -> Index:

@@ -1,5 +1,6 @@
 """Asks each source once, and remembers which ones can't be reached."""
 
+import functools
 import re
 import threading
 from collections.abc import Callable
@@ -11,7 +12,7 @@ from torchproof._model.config import Mirrors
 from torchproof._model.distribution import DistFile, Offer
 from torchproof._model.platform import Platform
 from torchproof._model.wheels import Target, file_version, wheel_pythons
-from torchproof._stages.catalog.pytorch import pytorch_files, variant_in_address
+from torchproof._stages.catalog.pytorch import dated_like, pytorch_files, variant_in_address
 from torchproof._system.index import Index, pypi_index, pytorch_index
 from torchproof._system.memo import remembered
 from torchproof._system.remote_zip import open_zip, read_entry
@@ -22,8 +23,10 @@ _CUDA_LINE = re.compile(r"""^cuda\b[^=\n]*=\s*(?:None|['"]([\d.]*)['"])""", re.M
 
 
 class Catalog:
-    def __init__(self, mirrors: Mirrors, *, refresh: bool = False) -> None:
-        self._mirrors, self._refresh = mirrors, refresh
+    def __init__(self, mirrors: Mirrors, *, refresh: bool = False, dated: bool = False) -> None:
+        """`dated` promises that each offer's upload time is that of its release."""
+        self._mirrors, self._refresh, self._dated = mirrors, refresh, dated
+        self._files = functools.cache(self._find_files)
         self._offers: dict[tuple[object, ...], list[Offer]] = {}
         self._failures: dict[Source, NetworkError] = {}
         self._turn = threading.Lock()
@@ -79,17 +82,19 @@ class Catalog:
                 offers.append(Offer(python, version.public, variant, file))
         return offers
 
-    def _files(self, source: Source, cuda: str) -> list[DistFile]:
+    def _find_files(self, source: Source, cuda: str) -> list[DistFile]:
         if source == "pytorch":
-            return pytorch_files(self._mirrors, cuda, refresh=self._refresh)
+            files = pytorch_files(self._mirrors, cuda, refresh=self._refresh)
+            return dated_like(files, self._files("pypi", "all")) if self._dated else files
         index = self._index(source)
-        if files := index.files("torch"):
-            return files
-        raise NetworkError(
-            "this index has no page for torch",
-            where=f"{index.urls[0]}/torch/",
-            remedy="Check its address, which usually ends in /simple.",
-        )
+        files, page = index.files("torch"), f"{index.urls[0]}/torch/"
+        if not files:
+            remedy = "Check its address, which usually ends in /simple."
+            raise NetworkError("this index has no page for torch", where=page, remedy=remedy)
+        if self._dated and not any(file.uploaded for file in files):
+            remedy = "Locking as of a date needs an index that gives them."
+            raise ToolError("this index gives no upload times", where=page, remedy=remedy)
+        return files
 
     def _index(self, source: Source) -> Index:
         return (pytorch_index if source == "pytorch" else pypi_index)(

@@ -33,6 +33,20 @@ def pytorch_files(mirrors: Mirrors, cuda: str, *, refresh: bool) -> list[DistFil
     return list(unique.values())
 
 
+def dated_like(files: list[DistFile], pypi_files: list[DistFile]) -> list[DistFile]:
+    """Each wheel with the time at which its release reached PyPI; others are left out."""
+    released = {
+        version.public: file.uploaded
+        for file in sorted(pypi_files, key=lambda file: file.uploaded, reverse=True)
+        if (version := file_version(file))
+    }
+    return [
+        replace(file, uploaded=released[version.public])
+        for file in files
+        if (version := file_version(file)) and version.public in released
+    ]
+
+
 def variant_in_address(file: DistFile) -> str | None:
     """None for an untagged wheel: one in a CUDA folder can be a CPU build, so it must be read."""
     version = file_version(file)

@@ -124,7 +124,7 @@ class Table:
                 seen += current == self.path
                 if current == self._below(key):
                     return number
-            elif (current, seen if self.number is not None else None) == (self.path, self.number):
-                if re.match(rf"\s*[\"']?{re.escape(key)}[\"']?\s*=", line):
-                    return number
+            inside = current == self.path and self.number in (None, seen)
+            if inside and re.match(rf"\s*[\"']?{re.escape(key)}[\"']?\s*=", line):
+                return number
         return None

@@ -1,0 +1,99 @@
+"""What `lock` prints, and its exit code."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from torchproof._cli.output import counted, print_json
+from torchproof._errors import ExitCode, TorchproofError, worst
+from torchproof._model.config import Request
+from torchproof._model.lock import Lock
+from torchproof._system.files import shown
+from torchproof._system.redact import hide_secrets
+from torchproof._workflows.lock import Locked
+from torchproof._workflows.lock_state import lock_state
+from torchproof._workflows.plan import Plan
+
+_MOST_ABSENT = 12
+
+log = logging.getLogger(__name__)
+
+
+def report_locks(
+    plan: Plan, results: Sequence[Locked], exports: Sequence[Path], *, as_json: bool
+) -> ExitCode:
+    errors = [*plan.failures, *(_named(result) for result in results if result.error)]
+    for error in errors:
+        log.error("%s", error)
+    if as_json:
+        notes = [line for result in results for line in _remarks(result)]
+        notes += [f"no build: {absent.reason}" for absent in plan.absent]
+        notes += [f"not locked: {hide_secrets(str(error))}" for error in errors]
+        cells = [_describe(result.lock, result.path) for result in results if result.lock]
+        print_json({"cells": cells, "absent": plan.absent, "notes": list(dict.fromkeys(notes))})
+    else:
+        _print_locks(plan, results, exports)
+    partial = any(result.lock and result.lock.omitted for result in results)
+    return worst([*(error.exit_code for error in errors), ExitCode(partial)])
+
+
+def report_check(plan: Plan, *, as_json: bool) -> ExitCode:
+    states = [lock_state(plan.config, cell, request) for cell, request in plan.cells.items()]
+    problems = [f"{state.cell.id}: {state.problem}" for state in states if state.problem]
+    problems += map(_unplanned, plan.unanswered)
+    if not states and not problems:
+        problems.append("the plan has no cells")
+    if as_json:
+        cells = [_describe(s.lock, s.path) for s in states if s.lock and not s.problem]
+        print_json({"cells": cells, "notes": problems})
+    elif problems:
+        print("\n".join([*problems, "Run `torchproof lock` to bring the locks up to date."]))
+    else:
+        print(f"{counted(len(states), 'lock')} checked: all match their inputs.")
+    return ExitCode(bool(problems))
+
+
+def _unplanned(request: Request) -> str:
+    if request.from_files:
+        files = ", ".join(map(shown, request.from_files))
+        return f"{files} on {request.platform}: changed, or never locked"
+    python = f" for Python {request.python}" if request.python else ""
+    return f"torch {request.torch or 'latest'}{python} on {request.platform}: never locked"
+
+
+def _print_locks(plan: Plan, results: Sequence[Locked], exports: Sequence[Path]) -> None:
+    for result in results:
+        if result.lock and (result.written or result.lock.omitted):
+            partial = ", PARTIAL" if result.lock.omitted else ""
+            print(f"{shown(result.path)}: {counted(len(result.lock.packages), 'package')}{partial}")
+            for line in _remarks(result):
+                print(f"  {line}")
+    for path in exports:
+        print(f"{shown(path)}: exported")
+    reasons = list(dict.fromkeys(absent.reason for absent in plan.absent))
+    if len(reasons) > _MOST_ABSENT:
+        reasons = [f"{len(plan.absent)} combinations; `torchproof plan` lists them"]
+    for reason in reasons:
+        print(f"No build: {reason}")
+    written, failed = sum(r.written for r in results), sum(bool(r.error) for r in results)
+    counts = {"written": written, "unchanged": len(results) - written - failed, "failed": failed}
+    print("Locks: " + ", ".join(f"{n} {label}" for label, n in counts.items() if n) + ".")
+
+
+def _remarks(result: Locked) -> list[str]:
+    if not result.lock:
+        return []
+    omitted = [f"left out: {reason}" for reason in result.lock.omitted]
+    return [*result.lock.notes, *omitted, *(f"moved: {move}" for move in result.moves)]
+
+
+def _named(result: Locked) -> TorchproofError:
+    assert result.error
+    named = TorchproofError(f"{result.cell.id} could not be locked\n{result.error}")
+    named.exit_code = result.error.exit_code
+    return named
+
+
+def _describe(lock: Lock, path: Path) -> dict[str, object]:
+    extra = {"lock": str(path), "packages": lock.packages, "partial": bool(lock.omitted)}
+    return {**lock.cell.describe(), **extra}

@@ -1,0 +1,1 @@
+"""Resolves a cell's packages, and verifies the lock without installing it."""

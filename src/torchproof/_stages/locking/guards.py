@@ -1,0 +1,77 @@
+"""Decides which of torch's undeclared limits bear on a lock."""
+
+from collections.abc import Collection
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from torchproof._model.companions import companion_version
+from torchproof._model.limits import Limit, limits_for
+from torchproof._model.resolution import LockJob
+from torchproof._stages.locking.shelf import Shelf
+
+COMPANIONS = ("torchvision", "torchaudio")
+
+
+class Guards:
+    """A limit is weighed only once its package is in play, since that takes an index page."""
+
+    def __init__(self, job: LockJob, users_own: list[Requirement], shelf: Shelf) -> None:
+        self._users_own, self._shelf = users_own, shelf
+        self._waiting = [*limits_for(job.cell), *_pairs(job)] if job.limits else []
+        self.applied: list[Limit] = []
+        self._overruled: list[tuple[Limit, str]] = []
+
+    def weigh(self, in_play: Collection[str]) -> list[Limit]:
+        """The limits that start to apply now that these packages are wanted."""
+        started = []
+        for limit in list(self._waiting):
+            concerned = limit.required or limit.package in in_play
+            if concerned and (not limit.only_with or limit.only_with in in_play):
+                self._waiting.remove(limit)
+                started += [limit] if self._holds(limit) else []
+        self.applied += started
+        return started
+
+    def notes(self, locked: Collection[str]) -> list[str]:
+        notes = [
+            f"{'added' if limit.required else 'limit'} {limit.requirement}: {limit.reason}"
+            for limit in self.applied
+            if limit.package in locked
+        ]
+        return notes + [
+            f"warning: your {pin} overrides the limit {limit.requirement}: {limit.reason}"
+            for limit, pin in self._overruled
+            if limit.package in locked
+        ]
+
+    def _holds(self, limit: Limit) -> bool:
+        users = SpecifierSet()
+        for requirement in self._users_own:
+            if canonicalize_name(requirement.name) == limit.package:
+                if requirement.url:
+                    return False
+                users &= requirement.specifier
+        if not users and limit.package not in COMPANIONS:
+            return True
+        versions = self._shelf.versions(limit.package)
+        within = set(SpecifierSet(limit.specifier).filter(versions))
+        if not within and limit.package in COMPANIONS:
+            return False  # the pair isn't on this index, or wasn't out yet
+        if any(users.contains(version, prereleases=True) for version in within):
+            return True
+        if limit.specifier:
+            self._overruled.append((limit, f"{limit.package}{users}"))
+        return False
+
+
+def _pairs(job: LockJob) -> list[Limit]:
+    torch = Version(job.cell.torch).base_version
+    # A trailing .* admits the post-releases that replaced some of them.
+    return [
+        Limit(package, f"=={version}.*", f"the release that goes with torch {torch}", "companions")
+        for package in COMPANIONS
+        if (version := companion_version(package, torch))
+    ]

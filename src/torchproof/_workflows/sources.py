@@ -1,0 +1,110 @@
+"""Joins the catalog, the planner and the lockers: everything that needs the network to lock."""
+
+from collections.abc import Mapping
+from datetime import date
+
+from msgspec.structs import replace
+from packaging.version import InvalidVersion, Version
+
+from torchproof._errors import InputError
+from torchproof._model.config import Config, LockerName, Request
+from torchproof._model.lock import Lock
+from torchproof._model.plan import Answer
+from torchproof._model.resolution import ConflictError, Locker, LockJob
+from torchproof._model.wheels import file_version
+from torchproof._stages.catalog.catalog import Catalog
+from torchproof._stages.locking.advice import nearest_that_resolves
+from torchproof._stages.locking.shelf import Release
+from torchproof._stages.locking.uv import UvLocker
+from torchproof._stages.locking.wheel_lock import WheelLocking
+from torchproof._stages.plan import Planner
+from torchproof._system.index import pypi_index, pytorch_index
+
+
+class Sources:
+    def __init__(self, config: Config, *, as_of: date | None = None, refresh: bool = False) -> None:
+        self._mirrors, self._refresh = config.mirrors, refresh
+        self._catalog = Catalog(config.mirrors, refresh=refresh, dated=as_of is not None)
+        self._index = pypi_index(config.mirrors, refresh=refresh)
+        self._uv = UvLocker(config.mirrors, refresh=refresh)
+        self.planner = Planner(self._catalog, as_of=as_of, name=config.name)
+
+    def answer(self, request: Request) -> Answer:
+        if not request.from_files:
+            return self.planner.answer(request)
+        from torchproof._workflows import project
+
+        return project.answer(request, self.planner, self._uv.solve)
+
+    def lock_request(self, job: LockJob, request: Request) -> Lock:
+        """As `lock`, with the request's own files, and with advice after a conflict."""
+        tried = [job]
+
+        def lock(attempt: LockJob) -> Lock:
+            tried.append(attempt)
+            return self.lock(attempt)
+
+        try:
+            if not request.from_files:
+                return lock(job)
+            from torchproof._workflows import project
+
+            return project.lock_with_files(job, request, lock, self._index)
+        except ConflictError as conflict:
+            if job.cell.source != "conda-forge":
+                advice = nearest_that_resolves(tried[-1], conflict, self._uv)
+                conflict.remedy = "\n".join(filter(None, (advice, conflict.remedy)))
+            raise
+
+    def lock(self, job: LockJob) -> Lock:
+        """A verified lock. Raises ConflictError where there is none."""
+        if job.cell.source == "conda-forge":
+            from torchproof._stages.locking.conda import lock_conda
+
+            lock = lock_conda(job, self._mirrors, self._lock_on_top_of_conda)
+            locker: LockerName = "conda-lock"
+        else:
+            locker = job.locker or "uv"
+            locking = WheelLocking(job, self._locker(locker), self._index, self._torch(job), {})
+            lock = locking.lock()
+        return replace(lock, locker=locker, as_of=str(job.as_of or ""))
+
+    def _lock_on_top_of_conda(self, job: LockJob, provided: Mapping[str, str]) -> Lock:
+        readable = {name: text for name, text in provided.items() if _is_version(text)}
+        return WheelLocking(
+            replace(job, limits=False), self._uv, self._index, None, readable
+        ).lock()
+
+    def _locker(self, name: LockerName) -> Locker:
+        if name == "conda-lock":
+            remedy = 'Use it with source = "conda-forge"; wheels are locked by uv or pip-tools.'
+            raise InputError("conda-lock locks only conda cells", remedy=remedy)
+        if name == "uv":
+            return self._uv
+        from torchproof._stages.locking.pip_tools import PipToolsLocker
+
+        return PipToolsLocker(self._mirrors)
+
+    def _torch(self, job: LockJob) -> Release:
+        cell = job.cell
+        file = Planner(self._catalog, as_of=job.as_of).torch_file(cell)
+        version = file and file_version(file)
+        if not file or not version:
+            when = f"on {job.as_of}" if job.as_of else "any more"
+            raise ConflictError(
+                f"the index has no {cell.variant} wheel of torch {cell.torch} for this cell {when}",
+                packages=("torch",),
+                remedy="Plan again with `torchproof lock --upgrade`.",
+            )
+        if cell.source == "pypi":
+            return Release("torch", version, (file,), self._index)
+        index = pytorch_index(self._mirrors, cell.variant, refresh=self._refresh)
+        return Release("torch", version, (file,), index, by_address=True)
+
+
+def _is_version(text: str) -> bool:
+    try:
+        Version(text)
+    except InvalidVersion:
+        return False
+    return True
