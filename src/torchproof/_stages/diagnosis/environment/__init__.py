@@ -1,0 +1,1 @@
+"""Examines an existing environment from outside, installing nothing into it."""

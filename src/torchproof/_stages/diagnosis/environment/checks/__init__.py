@@ -1,0 +1,1 @@
+"""Each check reads a `Subject`, and yields faults and notes."""

@@ -1,0 +1,145 @@
+"""Runs every check, tries the remedies that change nothing, and adds what the logs say."""
+
+import dataclasses
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from torchproof._model.faults import finding
+from torchproof._model.result import FAILURES, Finding
+from torchproof._stages.diagnosis.environment.checks import absences, companions, copies, mixes
+from torchproof._stages.diagnosis.environment.checks.evidence import import_outcome
+from torchproof._stages.diagnosis.environment.checks.gpus import check_gpus
+from torchproof._stages.diagnosis.environment.checks.host import Limits, check_host
+from torchproof._stages.diagnosis.environment.commands import Change
+from torchproof._stages.diagnosis.environment.replay import Replay, replay_import
+from torchproof._stages.diagnosis.environment.rules import cuda_library
+from torchproof._stages.diagnosis.environment.subject import Fault, Remark, Subject
+from torchproof._stages.diagnosis.logs import explain_text
+
+# Tried one by one when torch won't import and nothing says why.
+_SUSPECTS = ("LD_PRELOAD", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "PYTHONPATH")
+# What a log says when it knows no better. A sharper finding makes it a consequence.
+_VAGUE = ("worker-died", "nccl-error", "mixed-gpu-models")
+# These make any companion's import, and any later probe, fail in their own way.
+_BREAK_THE_REST = ("duplicate-torch", "cuda-library-mix", "missing-library")
+
+log = logging.getLogger(__name__)
+
+
+class LoadedLibrary(Struct, frozen=True):
+    path: str
+    package: str
+    route: str
+    mapped: bool  # seen in the real process, and not only predicted
+
+
+class Examination(Struct, frozen=True):
+    findings: tuple[Finding, ...]  # root causes first
+    notes: tuple[str, ...] = ()
+    libraries: tuple[LoadedLibrary, ...] = ()  # CUDA's
+
+
+def examine(subject: Subject, limits: Limits) -> Examination:
+    if not subject.interpreter.torch:
+        where = f"Python {subject.interpreter.version} at {subject.environment.python}"
+        command = f"torchproof pick --python {subject.interpreter.minor}"
+        return Examination((finding("torch-missing", f"{where} has no torch", command=command),))
+    replay = replay_import(subject)
+    libraries = tuple(_cuda_libraries(subject, replay))
+    remarks = [*_check(subject, replay), *check_host(subject, limits)]
+    findings = [_tried(subject, each) for each in remarks if isinstance(each, Fault)]
+    if subject.imported.error and not any(map(_explains_import, findings)):
+        findings[:0] = _why_no_import(subject)
+    elif not subject.imported.error:
+        findings += from_logs(subject, known=findings)
+    notes = tuple(each for each in remarks if isinstance(each, str))
+    return Examination(_roots_first(findings), notes, libraries)
+
+
+def from_logs(subject: Subject, known: Sequence[Finding] = ()) -> list[Finding]:
+    """The causes in what the failed probes printed, each once."""
+    found: dict[str, Finding] = {}
+    for result in subject.results:
+        if result.outcome in FAILURES:
+            for cause in explain_text(f"{result.log}\n{result.reason}"):
+                evidence = f"{cause.evidence}\nin the {result.name} probe"
+                found.setdefault(cause.id, replace(cause, evidence=evidence))
+    return [cause for cause in found.values() if cause.id not in {each.id for each in known}]
+
+
+def _check(subject: Subject, replay: Replay) -> Iterator[Remark]:
+    return chain(
+        copies.check_torches(subject),
+        mixes.check_torch_mix(subject, replay),
+        absences.check_missing_libraries(subject, replay),
+        mixes.check_cuda_mix(subject, replay),
+        absences.check_runtimes(subject, replay),
+        absences.check_missing_modules(subject),
+        copies.check_cuda_stacks(subject),
+        check_gpus(subject),
+        companions.check_numpy(subject),
+        companions.check_companions(subject, replay),
+    )
+
+
+def _tried(subject: Subject, fault: Fault) -> Finding:
+    found = fault.finding
+    if not fault.change:
+        return found
+    log.info("trying: %s", found.command)
+    again = _with(subject, fault.change)
+    remarks = _check(again, replay_import(again)) if again.interpreter.torch else ()
+    left = [each.finding for each in remarks if isinstance(each, Fault)]
+    if any(each.id == found.id for each in left):
+        outcome = "Tried here, and that alone did not clear it."
+    elif again.imported.error:
+        outcome = f"Tried here: it clears this finding, but {import_outcome(again)}"
+    else:
+        outcome = "Tried here, and it worked: torch imports, and this finding is gone."
+    return replace(found, remedy=f"{found.remedy} {outcome}")
+
+
+def _with(subject: Subject, change: Change) -> Subject:
+    merged = {**subject.variables, **change}
+    variables = {name: value for name, value in merged.items() if value is not None}
+    return dataclasses.replace(subject, variables=variables, results=())
+
+
+def _explains_import(found: Finding) -> bool:
+    return "import torch fails" in found.evidence
+
+
+def _why_no_import(subject: Subject) -> list[Finding]:
+    causes = list(explain_text(subject.imported.error))
+    causes = causes or [finding("import-failed", import_outcome(subject))]
+    for name in filter(subject.variables.get, _SUSPECTS):
+        log.info("trying without %s", name)
+        if not _with(subject, {name: None}).imported.error:
+            remedy = f"Unset {name}. Tried here, and it worked: torch imports without it."
+            evidence = f"{causes[0].evidence}\n{name}={subject.variables[name]}"
+            command = subject.commands.set_variables({name: None})
+            causes[0] = replace(causes[0], evidence=evidence, remedy=remedy, command=command)
+            break
+    return causes
+
+
+def _roots_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    found = list(dict.fromkeys(findings))
+    sharp = [each.id for each in found if each.id not in _VAGUE and not each.follows_from]
+    broken = [id for id in sharp if id in _BREAK_THE_REST]
+    for position, each in enumerate(found):
+        causes = sharp if each.id in _VAGUE else broken * (each.id == "companion-import-failed")
+        if causes and not each.follows_from:
+            found[position] = replace(each, follows_from=causes[0])
+    return tuple(sorted(found, key=lambda each: bool(each.follows_from)))
+
+
+def _cuda_libraries(subject: Subject, replay: Replay) -> Iterator[LoadedLibrary]:
+    for library in replay.loader.libraries:
+        if cuda_library(library.path.name):
+            owner, mapped = subject.owner(library.path), replay.loader.is_mapped(library)
+            yield LoadedLibrary(str(library.path), str(owner or ""), library.route, mapped)

@@ -1,0 +1,1 @@
+"""A model of the dynamic loader: which file each name leads to, and which symbols bind."""
