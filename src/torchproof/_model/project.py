@@ -1,0 +1,122 @@
+"""What a project's own dependency files say, before any platform is chosen."""
+
+import re
+from typing import Literal
+
+from msgspec import Struct
+
+Role = Literal["require", "constrain", "override"]
+
+TORCH_COMPANIONS = ("torchaudio", "torchvision")
+_LONGEST_QUOTE = 120
+
+
+class Line(Struct, frozen=True):
+    """A place in a file, and what stands there, free of secrets and of private paths."""
+
+    file: str
+    number: int
+    text: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.number}"
+
+    def note(self, change: str) -> str:
+        text = self.text[:_LONGEST_QUOTE] + "..." * (len(self.text) > _LONGEST_QUOTE)
+        note = ": ".join(filter(None, (str(self), text, change)))
+        return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", note)  # terminals obey control codes
+
+
+class Want(Struct, frozen=True):
+    """A package that pip could install."""
+
+    line: Line
+    name: str  # canonical
+    specifier: str = ""
+    extras: tuple[str, ...] = ()
+    marker: str = ""
+    url: str = ""  # of a wheel
+    role: Role = "require"
+    exported: bool = False  # a tool listed it, so nobody chose this version or even this package
+    built: str = ""  # the day that conda built it, where a `pip freeze` line gives no version
+    python: str = ""  # that the wheel named on this line was built for
+    by_conda: bool = False  # for a conda cell's own solver; `specifier` is then conda's
+    # A conda name that PyPI may use for another project, and whether it is known to be Python.
+    borrowed: Literal["", "python", "unknown"] = ""
+    moved: bool = False  # its version is torchproof's choice
+    loosened: str = ""  # the specifier that it had before a conflict
+    clash: str = ""  # and the packages that it met in it
+
+    @property
+    def requirement(self) -> str:
+        """As a resolver for one target takes it: the marker has been decided by then."""
+        extras = f"[{','.join(self.extras)}]" if self.extras else ""
+        return f"{self.name}{extras}{f' @ {self.url}' if self.url else self.specifier}"
+
+
+class CondaSpec(Struct, frozen=True):
+    line: Line
+    name: str
+    version: str = ""  # in conda's own grammar
+    build: str = ""
+    marker: str = ""  # a selector, as a PEP 508 marker
+    exported: bool = False
+
+
+class Unlockable(Struct, frozen=True):
+    """Something the project needs that has no hash: a repository, a folder, a remote file."""
+
+    line: Line
+    target: str  # as pip takes it
+    reason: str
+    name: str = ""
+    marker: str = ""
+
+
+class PythonHint(Struct, frozen=True):
+    line: Line
+    specifier: str
+    marker: str = ""
+
+
+class IndexHint(Struct, frozen=True):
+    line: Line
+    url: str
+    kind: Literal["index", "links", "pytorch"]
+    variant: str = ""  # of a PyTorch index's folder
+    marker: str = ""
+
+
+class Project(Struct):
+    """Readers add to these lists as they go."""
+
+    wants: list[Want] = []
+    conda: list[CondaSpec] = []
+    unlockable: list[Unlockable] = []
+    pythons: list[PythonHint] = []
+    indexes: list[IndexHint] = []
+    channels: list[Line] = []
+    notes: list[str] = []
+
+
+class Draft(Struct):
+    """What one cell will be locked from, and what was changed on the way."""
+
+    wants: list[Want] = []
+    extra_indexes: list[str] = []
+    find_links: list[str] = []
+    notes: list[str] = []
+    omitted: list[str] = []
+
+    def drop(self, line: Line, reason: str) -> None:
+        self.notes.append(line.note(f"dropped: {reason}"))
+
+    def omit(self, line: Line, reason: str, install: str = "") -> None:
+        remedy = f'; install it afterwards: pip install "{install}"' if install else ""
+        self.omitted.append(line.note(f"left out: {reason}{remedy}"))
+
+
+def place_of_note(note: str) -> tuple[str, int]:
+    """Sorts notes by file and line."""
+    found = re.match(r"(.*?):(\d+): ", note)
+    return (found[1], int(found[2])) if found else ("", 0)

@@ -1,0 +1,113 @@
+"""Answers a conflict by loosening what nobody chose. A person's own pins stay, and it is told."""
+
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+from msgspec.structs import replace
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from torchproof._model.project import TORCH_COMPANIONS, Draft, Want
+from torchproof._model.resolution import ConflictError, Needs
+from torchproof._stages.project.fitting import Lookup
+from torchproof._stages.project.ranges import anchor, exact_version, from_conda
+
+Result = TypeVar("Result")
+
+MAX_ATTEMPTS = 80
+
+
+def settle(draft: Draft, base: Needs, attempt: Callable[[Needs], Result], lookup: Lookup) -> Result:
+    """The first attempt that meets no conflict. `draft` ends as it was then."""
+    attempts = 1
+    while True:
+        try:
+            return attempt(_needs(draft, base))
+        except ConflictError as conflict:
+            attempts += 1
+            if attempts > MAX_ATTEMPTS or not _relax(draft, conflict, lookup):
+                raise _with_places(conflict, draft) from None
+
+
+def note_loosened(draft: Draft, versions: Mapping[str, str]) -> None:
+    for want in draft.wants:
+        version = versions.get(want.name, "")
+        if want.loosened and version and version not in SpecifierSet(want.loosened):
+            change = f"loosened, and locked at {version}: it conflicts with {want.clash}"
+            draft.notes.append(want.line.note(change))
+
+
+def _needs(draft: Draft, base: Needs) -> Needs:
+    def of_role(role: str) -> tuple[str, ...]:
+        return tuple(w.requirement for w in draft.wants if w.role == role and not w.by_conda)
+
+    for_conda = (f"{want.name} {want.specifier}".strip() for want in draft.wants if want.by_conda)
+    return Needs(
+        requirements=(*base.requirements, *of_role("require")),
+        constraints=(*base.constraints, *of_role("constrain")),
+        overrides=(*base.overrides, *of_role("override")),
+        conda_requirements=(*base.conda_requirements, *for_conda),
+        extra_indexes=(*base.extra_indexes, *draft.extra_indexes),
+        find_links=(*base.find_links, *draft.find_links),
+    )
+
+
+def _named(draft: Draft, conflict: ConflictError) -> list[Want]:
+    """In the order of the explanation, which goes from a package to what it depends on."""
+    required = [want for want in draft.wants if want.role == "require"]
+    return [w for name in conflict.packages for w in required if canonicalize_name(w.name) == name]
+
+
+def _relax(draft: Draft, conflict: ConflictError, lookup: Lookup) -> bool:
+    named = [want for want in _named(draft, conflict) if want.name not in TORCH_COMPANIONS]
+    free = [want for want in named if want.exported or want.moved]
+    if named and (missing := _missing(draft, conflict, lookup)):
+        _omit(draft, named[0], f"it needs {missing}, which has no build for this cell")
+    elif pinned := [want for want in free if want.specifier]:
+        _loosen(draft, pinned[-1], conflict)
+    elif unchosen := [want for want in free if want.exported]:
+        _omit(draft, unchosen[0], f"no release of it fits: {conflict.cause.splitlines()[0]}")
+    else:
+        return False
+    return True
+
+
+def _missing(draft: Draft, conflict: ConflictError, lookup: Lookup) -> str:
+    """A dependency that nothing could supply, whatever else gave way."""
+    asked = {want.name for want in draft.wants if want.role == "require"}
+    barred = {w.name: w.specifier for w in draft.wants if w.name in TORCH_COMPANIONS}
+    if any(want.by_conda for want in draft.wants):
+        return ""
+    for name in conflict.packages:
+        if name not in (*asked, "torch", "python"):
+            releases = lookup(name)
+            if not any(map(releases.installs, reversed(releases.matching(barred.get(name, ""))))):
+                return name
+    return ""
+
+
+def _loosen(draft: Draft, want: Want, conflict: ConflictError) -> None:
+    """First to its own minor series, then to its major one, and then to any release."""
+    current = (from_conda(want.specifier) or "") if want.by_conda else want.specifier
+    around = anchor(current)
+    numbers = around.release[: 2 if exact_version(current) else 1] if around else ()
+    series = f"=={'.'.join(map(str, numbers))}.*" if numbers else ""
+    wider = "" if series == current or not current.startswith("==") else series
+    others = [name for name in conflict.packages if name != canonicalize_name(want.name)]
+    draft.wants[draft.wants.index(want)] = replace(
+        want,
+        specifier=wider.removeprefix("==") if want.by_conda else wider,
+        loosened=want.loosened or current,
+        clash=want.clash or ", ".join(others[:3]) or "what exists for this cell",
+    )
+
+
+def _omit(draft: Draft, want: Want, reason: str) -> None:
+    draft.wants = [w for w in draft.wants if (w.name, w.role) != (want.name, "require")]
+    draft.omit(want.line, reason)
+
+
+def _with_places(conflict: ConflictError, draft: Draft) -> ConflictError:
+    lines = [w.line.note("") for name in conflict.packages for w in draft.wants if w.name == name]
+    cause = "\n".join([conflict.cause, *list(dict.fromkeys(lines))[:6]])
+    return ConflictError(cause, packages=conflict.packages, remedy=conflict.remedy)

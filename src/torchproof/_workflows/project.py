@@ -1,0 +1,61 @@
+"""Locks from a project's own dependency files."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from torchproof._model.config import Mirrors, Request
+from torchproof._model.lock import Lock
+from torchproof._model.plan import Answer
+from torchproof._model.project import place_of_note
+from torchproof._model.resolution import LockJob, Problem, Solution
+from torchproof._model.wheels import Target
+from torchproof._stages.plan import Planner
+from torchproof._stages.project.canonical import canonical_text
+from torchproof._stages.project.cell_notes import note_cell
+from torchproof._stages.project.fitting import fit_to_cell, fit_to_index
+from torchproof._stages.project.portable import make_portable
+from torchproof._stages.project.reading import read_project
+from torchproof._stages.project.relaxing import note_loosened, settle
+from torchproof._stages.project.sources import Sources
+from torchproof._stages.project.wishes import wishes_of
+from torchproof._system.index import Index, pypi_index
+from torchproof._workflows.project_cell import Chooser
+
+
+def describe_inputs(request: Request) -> str:
+    """What the files mean, the same however they are written. Needs no network."""
+    return canonical_text(read_project(request.from_files))
+
+
+def answer(
+    request: Request,
+    planner: Planner,
+    solve: Callable[[Problem], Solution],
+    index: Index | None = None,
+) -> Answer:
+    """The cells that a request stands for; what it leaves out comes from its files."""
+    project = read_project(request.from_files)
+    sources = Sources(project, index or pypi_index(Mirrors()), planner.as_of)
+    return Chooser(project, request, planner, solve, sources).answer()
+
+
+def lock_with_files(
+    job: LockJob, request: Request, lock: Callable[[LockJob], Lock], index: Index
+) -> Lock:
+    cell, project = job.cell, read_project(request.from_files)
+    target, sources = Target(cell.python, cell.platform), Sources(project, index, job.as_of)
+    draft = make_portable(project, target, conda_cell=cell.source == "conda-forge")
+    lookup = sources.lookup(target)
+    fit_to_cell(draft, cell, lookup, dated=job.as_of is not None)
+    sources.connect(draft, target)
+    fit_to_index(draft, target, lookup)
+    locked = settle(draft, job.needs, lambda needs: lock(replace(job, needs=needs)), lookup)
+    note_loosened(draft, locked.packages)
+    draft.notes.sort(key=place_of_note)
+    note_cell(draft, project, wishes_of(project, target), request, cell)
+    return replace(
+        locked,
+        notes=tuple(dict.fromkeys([*draft.notes, *locked.notes])),
+        omitted=tuple(dict.fromkeys([*draft.omitted, *locked.omitted])),
+    )
