@@ -14,10 +14,10 @@ from torchproof._stages.plan import Planner
 from torchproof._stages.project.canonical import canonical_text
 from torchproof._stages.project.cell_notes import note_cell
 from torchproof._stages.project.fitting import fit_to_cell, fit_to_index
+from torchproof._stages.project.indexes import Indexes
 from torchproof._stages.project.portable import make_portable
 from torchproof._stages.project.reading import read_project
 from torchproof._stages.project.relaxing import note_loosened, settle
-from torchproof._stages.project.sources import Sources
 from torchproof._stages.project.wishes import wishes_of
 from torchproof._system.index import Index, pypi_index
 from torchproof._workflows.project_cell import Chooser
@@ -36,19 +36,19 @@ def answer(
 ) -> Answer:
     """The cells that a request stands for; what it leaves out comes from its files."""
     project = read_project(request.from_files)
-    sources = Sources(project, index or pypi_index(Mirrors()), planner.as_of)
-    return Chooser(project, request, planner, solve, sources).answer()
+    indexes = Indexes(project, index or pypi_index(Mirrors()), planner.as_of)
+    return Chooser(project, request, planner, solve, indexes).answer()
 
 
 def lock_with_files(
     job: LockJob, request: Request, lock: Callable[[LockJob], Lock], index: Index
 ) -> Lock:
     cell, project = job.cell, read_project(request.from_files)
-    target, sources = Target(cell.python, cell.platform), Sources(project, index, job.as_of)
+    target, indexes = Target(cell.python, cell.platform), Indexes(project, index, job.as_of)
     draft = make_portable(project, target, conda_cell=cell.source == "conda-forge")
-    lookup = sources.lookup(target)
+    lookup = indexes.lookup(target)
     fit_to_cell(draft, cell, lookup, dated=job.as_of is not None)
-    sources.connect(draft, target)
+    indexes.connect(draft, target)
     fit_to_index(draft, target, lookup)
     locked = settle(draft, job.needs, lambda needs: lock(replace(job, needs=needs)), lookup)
     note_loosened(draft, locked.packages)

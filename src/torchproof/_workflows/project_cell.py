@@ -19,11 +19,11 @@ from torchproof._model.spelling import OLDEST_PYTHON
 from torchproof._model.wheels import Target
 from torchproof._stages.plan import Planner
 from torchproof._stages.project.fitting import fit_to_index, lacks_wheel
+from torchproof._stages.project.indexes import Indexes
 from torchproof._stages.project.portable import make_portable
 from torchproof._stages.project.ranges import anchor, exact_version
 from torchproof._stages.project.relaxing import settle
 from torchproof._stages.project.releases import by_nearness
-from torchproof._stages.project.sources import Sources
 from torchproof._stages.project.wishes import Wishes, wishes_of
 from torchproof._system.threads import each
 
@@ -38,12 +38,12 @@ class Chooser:
         request: Request,
         planner: Planner,
         solve: Callable[[Problem], Solution],
-        sources: Sources,
+        indexes: Indexes,
     ) -> None:
         self._project, self._request, self._planner = project, request, planner
-        self._solve, self._sources = solve, sources
+        self._solve, self._indexes = solve, indexes
         self._wishes = functools.cache(lambda python: wishes_of(project, self._target(python)))
-        self._lookup = functools.cache(lambda python: sources.lookup(self._target(python)))
+        self._lookup = functools.cache(lambda python: indexes.lookup(self._target(python)))
 
     def answer(self) -> Answer:
         """Python gives way before torch does, since the project's code depends on torch."""
@@ -110,7 +110,7 @@ class Chooser:
         """Other packages' pins may call for an older torch than the newest."""
         cell, target, draft = newest.cells[0], self._target(python), self._draft(python)
         draft.wants = [w for w in draft.wants if not w.url and w.name not in TORCH_COMPANIONS]
-        self._sources.connect(draft, target)
+        self._indexes.connect(draft, target)
         fit_to_index(draft, target, self._lookup(python))
         wanted = f"=={cell.torch}" if self._request.torch else self._torch_range(python)
         torch = f"torch{SpecifierSet(wanted) & f'<={cell.torch}'}"

@@ -19,7 +19,7 @@ from torchproof._system.redact import without_credentials
 from torchproof._system.threads import each
 
 
-class Sources:
+class Indexes:
     """A file's index is asked only for what the user's lacks, so it can't shadow a package."""
 
     def __init__(self, project: Project, index: Index, as_of: date | None) -> None:
