@@ -1,0 +1,29 @@
+"""`torchproof report`."""
+
+import argparse
+
+from torchproof._cli.options import add_config, add_json
+from torchproof._errors import ExitCode
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config(parser)
+    add_json(parser)
+
+
+def execute(args: argparse.Namespace) -> ExitCode:
+    from torchproof._cli.output import print_json
+    from torchproof._model.table import count_cells, summarise
+    from torchproof._stages.config import load_config
+    from torchproof._system.files import shown
+    from torchproof._workflows.report import write_report
+
+    config = load_config(args.config)
+    table = write_report(config, site=True)
+    readme, site = shown(config.reports / "README.md"), shown(config.reports / "site")
+    if args.json:
+        print_json({"readme": readme, "site": site, "counts": count_cells(table)})
+    else:
+        print(summarise(table))
+        print(f"Wrote {readme} and {shown(config.reports / 'site' / 'index.html')}")
+    return ExitCode.OK

@@ -1,0 +1,141 @@
+"""The compatibility table: what the locks and runs add up to. It is derived, never edited."""
+
+from collections import Counter
+from datetime import date
+from typing import Literal
+
+from msgspec import Struct
+
+from torchproof._model.cell import Absent, Cell
+from torchproof._model.host import Host
+from torchproof._model.result import Evidence, Finding, Outcome, Verdict
+
+TABLE_FORMAT = 1
+
+# "unlocked": results exist, and no lock that they could count for.
+State = Literal[
+    "multi-gpu", "gpu", "cpu", "inspected", "locked", "mixed", "flaky", "failed", "unlocked"
+]
+Standing = Literal["current", "emulated", "not-from-lock", "earlier-lock"]
+
+
+class Build(Struct, frozen=True, omit_defaults=True):
+    """Facts of a torch build. A missing one is unknown."""
+
+    source: Literal["inspected", "imported"]
+    has_cuda: bool
+    cuda: str | None = None
+    cudnn: str | None = None
+    nccl: str | None = None
+    archs: tuple[str, ...] | None = None
+    glibc: str | None = None
+    size: int | None = None
+
+
+class Check(Struct, frozen=True, omit_defaults=True):
+    """One probe on one host and lock, over all runs."""
+
+    name: str
+    outcome: Outcome
+    reason: str
+    gpus_used: int = 0
+    flaky: dict[Outcome, int] = {}  # how often each outcome was seen, where they differ
+    log: str = ""  # the end of it, for a probe that went wrong
+
+
+class Observation(Struct, frozen=True, omit_defaults=True):
+    """What one host saw of one lock. Only a "current" one is evidence for the cell."""
+
+    standing: Standing
+    host: str  # a key of the table's hosts
+    lock_digest: str | None
+    day: date  # of the latest run, in UTC
+    verdict: Verdict
+    evidence: Evidence
+    checks: tuple[Check, ...]
+    findings: tuple[Finding, ...] = ()
+    note: str = ""
+
+
+class Event(Struct, frozen=True):
+    """One run's result for a cell."""
+
+    day: date
+    run: str
+    host: str
+    lock_digest: str | None
+    verdict: Verdict
+    failed: tuple[str, ...]
+
+
+class Entry(Struct, frozen=True, omit_defaults=True):
+    """One cell. Without a lock digest, the cell has results and no lock."""
+
+    id: str
+    cell: Cell
+    state: State
+    evidence: Evidence | None = None
+    lock_digest: str | None = None
+    install: str = ""  # torch alone, with no checkout
+    download: int = 0  # bytes, for the whole lock
+    notes: tuple[str, ...] = ()
+    omitted: tuple[str, ...] = ()
+    build: Build | None = None
+    observations: tuple[Observation, ...] = ()
+    history: tuple[Event, ...] = ()  # newest first
+
+    @property
+    def current(self) -> list[Observation]:
+        return [seen for seen in self.observations if seen.standing == "current"]
+
+
+class Exchange(Struct, frozen=True):
+    """What came of loading one torch's checkpoints in another."""
+
+    reader: str
+    writer: str
+    state: Literal["loads", "partly", "fails"]
+    formats: dict[str, tuple[str, ...]]  # "ok" or an error; several where cells disagree
+
+
+class Table(Struct, frozen=True):
+    """torchproof's compatibility table."""
+
+    format: int
+    updated: date | None  # the day of the latest run
+    hosts: dict[str, Host]
+    cells: tuple[Entry, ...]  # newest torch first
+    no_build: tuple[Absent, ...] = ()
+    checkpoints: tuple[Exchange, ...] = ()
+
+
+def count_cells(table: Table) -> dict[str, int]:
+    """Each count includes the stronger ones: a cell that passed on a GPU is also locked."""
+    states = Counter(entry.state for entry in table.cells)
+    on_gpu = states["gpu"] + states["multi-gpu"]
+    return {
+        "locked": len(table.cells) - states["unlocked"],
+        "inspected": sum(bool(e.build and e.build.source == "inspected") for e in table.cells),
+        "passed": states["cpu"] + on_gpu,
+        "passed_on_gpu": on_gpu,
+        "failed": states["failed"] + states["flaky"] + states["mixed"],
+    }
+
+
+def summarise(table: Table) -> str:
+    cells = (
+        "Cells: {locked} locked, {inspected} inspected, {passed} passed "
+        "({passed_on_gpu} on a GPU), {failed} failed."
+    ).format(**count_cells(table))
+    return f"{cells} Latest run: {table.updated or 'none yet'}."
+
+
+def describe_host(host: Host) -> str:
+    cards = Counter(gpu.name for gpu in host.gpus)
+    parts = [f"{host.system} {host.arch}"]
+    if host.emulator:
+        parts[0] = f"{host.emulator.title()}, imitating {parts[0]}"
+    parts += [f"{count} x {name}" if count > 1 else name for name, count in cards.items()]
+    parts += [] if cards else ["no GPU"]
+    parts += [f"driver {host.driver}"] if host.driver else []
+    return ", ".join(parts + [f"{name}={value}" for name, value in sorted(host.settings.items())])

@@ -1,0 +1,1 @@
+"""The table as a site, Markdown, CSV, JSON and a badge."""

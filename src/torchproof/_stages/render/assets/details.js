@@ -1,0 +1,115 @@
+// The dialog that tells everything about one cell.
+
+const dialog = $("details");
+const section = (title, ...body) => body.flat().some(Boolean) && [el("h3", {}, title), body];
+const shortDigest = (digest) => digest?.slice(0, 12) ?? "none";
+const size = (bytes) =>
+  bytes && (bytes < 1e9 ? `${Math.ceil(bytes / 1e6)} MB` : `${(bytes / 1e9).toFixed(1)} GB`);
+const pairs = (rows) =>
+  el("dl", { class: "pairs" }, rows.map(([k, v]) => [el("dt", {}, k), el("dd", {}, v || "unknown")]));
+
+function openDialog(title, ...body) {
+  const close = { type: "button", "aria-label": "Close", click: () => dialog.close() };
+  const header = el("header", {}, el("h2", { id: "details-title" }, title), el("button", close, "✕"));
+  fill(dialog, el("article", {}, header, body));
+  dialog.showModal();
+  dialog.scrollTop = 0;
+}
+
+function openCell(id) {
+  const entry = entries.get(id);
+  const { observations = [], notes = [], omitted = [] } = entry;
+  openDialog(
+    describe(entry.cell),
+    el("p", { class: "quiet id" }, id),
+    el("p", {}, pill(entry.state), " ", sentence(markOf("state", entry.state).meaning)),
+    section("Probes", observations.map(observation)),
+    entry.install && section("Install", command(entry.install)),
+    section("Hashed lock", list(omitted.map((why) => `Partial: ${why}`), "caveats"), downloads(id)),
+    section("Notes in the lock", list(notes)),
+    entry.lock_digest && section("Build", buildFacts(entry)),
+    section("History", list((entry.history ?? []).map((event) => past(event, entry)), "plain")),
+  );
+  keepInUrl({ cell: id });
+}
+
+function observation(seen) {
+  const label = facts.standings[seen.standing];
+  const evidence = seen.verdict === "untested" ? "" : `, evidence: ${seen.evidence}`;
+  return el(
+    "div",
+    { class: "observation" },
+    el("p", {}, el("b", {}, facts.hosts[seen.host])),
+    el("p", { class: "quiet" }, `${seen.day}: ${seen.verdict}${evidence}`),
+    label && el("p", { class: "problem" }, sentence(`doesn't count for this cell: ${label}`)),
+    seen.note && el("p", {}, seen.note),
+    (seen.findings ?? []).map(finding),
+    el("table", { class: "checks" }, el("tbody", {}, seen.checks.map(check))),
+  );
+}
+
+const finding = (found) =>
+  el(
+    "div",
+    { class: "finding" },
+    el("p", {}, el("b", {}, "Cause: "), `${found.summary} (${found.id}; blame: ${found.blame})`),
+    found.evidence && el("pre", {}, found.evidence),
+    el("p", {}, el("b", {}, "Fix: "), found.remedy),
+    found.command && command(found.command),
+  );
+
+function check({ name, outcome, reason, flaky, log }) {
+  const tally = flaky && Object.entries(flaky).map(([what, n]) => `${n} ${what}`).join(", ");
+  const word = outcome === "pass" ? `${facts.outcomes.pass} pass` : facts.outcomes[outcome];
+  return el(
+    "tr",
+    {},
+    el("th", { scope: "row" }, name),
+    el("td", { class: `outcome ${outcome}` }, flaky ? `${markOf("state", "flaky").symbol} flaky` : word),
+    el(
+      "td",
+      {},
+      flaky && `${tally}. `,
+      reason,
+      log && el("details", {}, el("summary", {}, "Log"), el("pre", { tabindex: 0 }, log)),
+    ),
+  );
+}
+
+const downloads = (id) =>
+  (facts.downloads[id] ?? []).map(([name, install]) => {
+    const href = `locks/${encodeURIComponent(id)}/${encodeURIComponent(name)}`;
+    return el("div", { class: "download" }, el("a", { href, download: name }, `↓ ${name}`), install && command(install));
+  });
+
+function buildFacts({ build, download, lock_digest }) {
+  const origins = { inspected: "read from the wheel", imported: "reported by the installed build" };
+  const cuda = [
+    ["CUDA", build?.cuda],
+    ["cuDNN", build?.cudnn],
+    ["NCCL", build?.nccl],
+    ["GPU architectures", build?.archs?.join(" ")],
+  ];
+  return pairs([
+    ["Facts", origins[build?.source] ?? "not inspected"],
+    ...(build?.has_cuda === false ? [["CUDA", "none"]] : cuda),
+    ...(build?.glibc ? [["Oldest glibc", build.glibc]] : []),
+    ...(build?.size ? [["torch's wheel", size(build.size)]] : []),
+    ["Whole download", size(download)],
+    ["Lock digest", shortDigest(lock_digest)],
+  ]);
+}
+
+function past({ day, run, host, lock_digest, verdict, failed }, entry) {
+  const earlier = `${facts.standings["earlier-lock"]}, ${shortDigest(lock_digest)}`;
+  const lock = !lock_digest ? facts.standings["not-from-lock"] : lock_digest === entry.lock_digest ? "this lock" : earlier;
+  return [
+    `${day}: `,
+    el("b", {}, verdict, failed.length > 0 && ` (${failed.join(", ")})`),
+    el("span", { class: "quiet" }, ` ${lock}; ${facts.hosts[host]}; run ${run}`),
+  ];
+}
+
+dialog.addEventListener("close", () => dialog.open || keepInUrl({ cell: "" }));
+dialog.addEventListener("click", ({ target }) => target === dialog && dialog.close());
+if (entries.has(fromUrl("cell"))) openCell(fromUrl("cell"));

@@ -1,0 +1,110 @@
+// What every part of the page uses. Text only ever enters the page as text nodes.
+
+const facts = JSON.parse(document.getElementById("facts").textContent);
+const entries = new Map(facts.table.cells.map((entry) => [entry.id, entry]));
+const $ = (id) => document.getElementById(id);
+
+function el(tag, attributes = {}, ...children) {
+  const node = document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes)) {
+    if (typeof value === "function") node.addEventListener(name, value);
+    else node.setAttribute(name, value);
+  }
+  return fill(node, children);
+}
+
+function fill(node, ...children) {
+  node.replaceChildren(...children.flat(Infinity).filter(Boolean));
+  return node;
+}
+
+const list = (items, kind = "") =>
+  items.length > 0 && el("ul", { class: kind }, items.map((item) => el("li", {}, item)));
+const unique = (items) => [...new Set(items)];
+const numbers = (version) => version.split(".").map((part) => parseInt(part, 10) || 0);
+const platformOf = (cell) => `${cell.os}-${cell.arch}`;
+const markOf = (group, name) => facts.marks[group].find((mark) => mark.name === name);
+const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}.`;
+
+function groupBy(items, keyOf) {
+  const groups = new Map();
+  for (const item of items) {
+    const key = keyOf(item);
+    if (!groups.has(key)) groups.set(key, []);
+    groups.get(key).push(item);
+  }
+  return groups;
+}
+
+function compareVersions(one, other) {
+  const [a, b] = [numbers(one), numbers(other)];
+  return a.map((part, i) => part - (b[i] ?? 0)).find(Boolean) ?? a.length - b.length;
+}
+
+function describe(cell) {
+  const cuda = cell.variant.replace(/^cu(\d+)(\d)$/, "CUDA $1.$2").replace("cpu", "CPU");
+  return `torch ${cell.torch} · ${cuda} · Python ${cell.python}`;
+}
+
+function pill(state) {
+  const mark = markOf("state", state);
+  return el("span", { class: `pill ${state}` }, `${mark.symbol} ${mark.label}`);
+}
+
+function command(text) {
+  const code = el("code", {}, text);
+  const copy = async ({ target }) => {
+    try {
+      await navigator.clipboard.writeText(text);
+      target.textContent = "Copied";
+    } catch {
+      getSelection().selectAllChildren(code); // pages on plain HTTP have no clipboard
+      target.textContent = "Selected";
+    }
+    setTimeout(() => (target.textContent = "Copy"), 1500);
+  };
+  return el("div", { class: "command" }, code, el("button", { type: "button", click: copy }, "Copy"));
+}
+
+const fromUrl = (name) => new URLSearchParams(location.search).get(name);
+
+function keepInUrl(values) {
+  const url = new URL(location);
+  for (const [name, value] of Object.entries(values)) {
+    if (value) url.searchParams.set(name, value);
+    else url.searchParams.delete(name);
+  }
+  history.replaceState(null, "", url);
+}
+
+// Fills a form from the URL, and calls `show` with its values now and after every change.
+function connect(form, show) {
+  const fields = [...form.elements].filter((field) => field.name);
+  const defaults = new Map(fields.map((field) => [field, field.options?.[0]?.value ?? ""]));
+  for (const field of fields) {
+    field.value = fromUrl(field.name) ?? defaults.get(field);
+    if (field.selectedIndex < 0) field.value = defaults.get(field);
+  }
+  const values = () => Object.fromEntries(fields.map((field) => [field.name, field.value.trim()]));
+  const changed = (field) => [field.name, field.value !== defaults.get(field) && field.value];
+  form.addEventListener("submit", (event) => event.preventDefault());
+  form.addEventListener("input", () => {
+    show(values());
+    keepInUrl(Object.fromEntries(fields.map(changed)));
+  });
+  show(values());
+}
+
+const root = document.documentElement;
+root.dataset.theme = fromUrl("theme") ?? "";
+$("theme").addEventListener("click", () => {
+  const preferred = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  const next = (root.dataset.theme || preferred) === "dark" ? "light" : "dark";
+  root.dataset.theme = next;
+  keepInUrl({ theme: next !== preferred && next });
+});
+
+if (location.protocol !== "file:") {
+  const site = new URL(".", location);
+  fill($("badge-line"), command(`[![torchproof](${site}badge.svg)](${site})`));
+}

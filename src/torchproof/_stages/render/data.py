@@ -1,0 +1,53 @@
+"""The table for other programs: JSON with its schema, and CSV."""
+
+import csv
+import io
+
+import msgspec
+
+from torchproof._model.table import Build, Entry, Table
+
+_CELL_COLUMNS = ("id", "python", "torch", "variant", "os", "arch", "source")
+_BUILD_COLUMNS = ("cuda", "cudnn", "nccl", "archs", "glibc", "size")
+
+
+def format_json(table: Table) -> bytes:
+    return msgspec.json.encode(table) + b"\n"
+
+
+def format_schema() -> bytes:
+    schema = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    return msgspec.json.format(msgspec.json.encode(schema | msgspec.json.schema(Table))) + b"\n"
+
+
+def format_csv(table: Table) -> bytes:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    results = ("state", "evidence", "last_run", "lock_digest", "install")
+    writer.writerow([*_CELL_COLUMNS, *results, *_BUILD_COLUMNS])
+    writer.writerows(map(_inert, _row(entry)) for entry in table.cells)
+    return text.getvalue().encode()
+
+
+def _row(entry: Entry) -> list[object]:
+    cell = entry.cell.describe()
+    return [
+        *(cell[column] for column in _CELL_COLUMNS),
+        entry.state,
+        entry.evidence,
+        max((seen.day for seen in entry.current), default=None),
+        entry.lock_digest,
+        entry.install,
+        *(_fact(entry.build, column) for column in _BUILD_COLUMNS),
+    ]
+
+
+def _fact(build: Build | None, name: str) -> object:
+    value = getattr(build, name, None)
+    return " ".join(value) if isinstance(value, tuple) else value
+
+
+def _inert(value: object) -> str:
+    """A spreadsheet would run a text that starts like a formula."""
+    text = "" if value is None else str(value)
+    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text

@@ -1,0 +1,115 @@
+"""Merges a cell's results from many runs into one observation a host and lock."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import date, timezone
+from typing import NamedTuple
+
+from torchproof._model.result import FAILURES, CellResult, Finding, ProbeResult, Run, evidence_of
+from torchproof._model.table import Check, Observation, Standing
+
+MAX_LOG_CHARACTERS = 6000  # the whole log stays in the run
+
+
+class Seen(NamedTuple):
+    """A cell's result with the run that holds it."""
+
+    run: Run
+    host: str  # its id, which is costly to compute for each cell
+    result: CellResult
+
+    @property
+    def day(self) -> date:
+        return self.run.started.astimezone(timezone.utc).date()
+
+
+def by_cell(runs: Iterable[Run]) -> dict[str, list[Seen]]:
+    """Oldest first, whatever the order of the runs and however often one is given."""
+    fullest = {run.id: run for run in sorted(runs, key=lambda run: len(run.cells))}
+    cells = defaultdict(list)
+    for run in sorted(fullest.values(), key=lambda run: (run.started, run.id)):
+        host = run.host.id
+        for result in run.cells:
+            cells[result.id].append(Seen(run, host, result))
+    return dict(cells)
+
+
+def is_verdict(probe: ProbeResult) -> bool:
+    return probe.outcome not in ("skipped", "error")
+
+
+def standing_of(seen: Seen, digest: str | None) -> Standing:
+    if seen.result.lock_digest is None:
+        return "not-from-lock"
+    if seen.result.lock_digest != digest:
+        return "earlier-lock"
+    return "emulated" if seen.run.host.emulator else "current"
+
+
+def observe(results: Sequence[Seen], digest: str | None) -> tuple[Observation, ...]:
+    """Results of earlier locks are left to the history."""
+    groups = defaultdict(list)
+    for seen in results:
+        if (standing := standing_of(seen, digest)) != "earlier-lock":
+            groups[standing, seen.host].append(seen)
+    return tuple(_observation(key[0], groups[key]) for key in sorted(groups))
+
+
+def _observation(standing: Standing, results: list[Seen]) -> Observation:
+    attempts = defaultdict(list)
+    for seen in results:
+        for probe in seen.result.probes:
+            attempts[probe.name].append(probe)
+    merged = [_merge(probes) for probes in attempts.values()]
+    probes = [probe for probe, _ in merged]
+    failures = [probe for probe in probes if probe.outcome in FAILURES]
+    decided = [seen for seen in results if seen.result.verdict != "untested"]
+    # Shards or reruns may each hold some of the probes, and be complete only together.
+    passed = evidence_of(probes) != "locked" and (
+        any(seen.result.verdict == "pass" for seen in results)
+        or all(probe.outcome != "error" for probe in probes)
+    )
+    latest = (decided or results)[-1]
+    return Observation(
+        standing,
+        latest.host,
+        latest.result.lock_digest,
+        latest.day,
+        "fail" if failures else "pass" if passed else "untested",
+        evidence_of(probes),
+        tuple(check for _, check in merged),
+        _findings(results, latest, failures),
+        latest.result.note,
+    )
+
+
+def _merge(attempts: list[ProbeResult]) -> tuple[ProbeResult, Check]:
+    """The attempt that stands. Among those of the latest probe version, a failure does."""
+    verdicts = [probe for probe in attempts if is_verdict(probe)]
+    alike = [probe for probe in verdicts if probe.version == verdicts[-1].version]
+    counts = Counter(probe.outcome for probe in alike if not probe.reused)
+    # A copy adds nothing, unless the run that it was copied from is gone.
+    counts.update({probe.outcome for probe in alike} - set(counts))
+    probe = ([p for p in alike if p.outcome in FAILURES] or alike or attempts)[-1]
+    went_wrong = probe.outcome not in ("pass", "skipped")
+    return probe, Check(
+        probe.name,
+        probe.outcome,
+        probe.reason,
+        probe.gpus_used,
+        dict(sorted(counts.items())) if len(counts) > 1 else {},
+        probe.log[-MAX_LOG_CHARACTERS:] if went_wrong else "",
+    )
+
+
+def _findings(
+    results: list[Seen], latest: Seen, failures: list[ProbeResult]
+) -> tuple[Finding, ...]:
+    """Those of the latest result, and of each result whose failure still stands."""
+    sources = [
+        seen
+        for seen in results
+        if seen is latest or any(p is failure for p in seen.result.probes for failure in failures)
+    ]
+    found = {(f.id, f.summary): f for seen in sources for f in seen.result.findings}
+    return tuple(found.values())

@@ -1,0 +1,104 @@
+"""Gathers the machine and the table that `pick` is asked about."""
+
+import difflib
+import logging
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from torchproof._errors import InputError
+from torchproof._model import hardware
+from torchproof._model.cell import Cell
+from torchproof._model.config import Config, Mirrors
+from torchproof._model.lock_text import lock_filename, parse_lock
+from torchproof._model.platform import Platform, host_platform
+from torchproof._model.table import Table
+from torchproof._stages.results.install import lock_command
+from torchproof._stages.results.shipped import shipped_lock, shipped_table
+from torchproof._system.files import read_text, shown, write_atomic
+
+log = logging.getLogger(__name__)
+
+
+class Hardware(NamedTuple):
+    gpus: dict[str, str]  # compute capabilities by name
+    driver: str | None
+    glibc: str | None = None
+
+
+def find_hardware(gpus: Sequence[str], driver: str | None, platform: Platform) -> Hardware:
+    """With GPUs named, or another OS, nothing is taken from this machine."""
+    if driver and not re.fullmatch(r"[0-9]{3}(\.[0-9]{1,3}){0,2}", driver):
+        remedy = 'Write it as nvidia-smi shows it, such as "550.54.14", or its branch, "550".'
+        raise InputError(f'"{driver}" is no driver version', where="--driver", remedy=remedy)
+    if gpus or platform != host_platform():
+        names = [name.strip() for given in gpus for name in re.split(r"[,+]", given)]
+        return Hardware(dict(_card(n) for n in names if n.lower() not in ("", "none")), driver)
+    from torchproof._stages.probing.host import detect_host
+
+    host = detect_host()
+    if host.gpu_error:
+        log.warning("no GPU could be listed (%s); name yours with --gpu", host.gpu_error)
+    cards = {gpu.name: gpu.capability or _card(gpu.name)[1] for gpu in host.gpus}
+    return Hardware(cards, driver or _numbers_of(host.driver), _numbers_of(host.libc))
+
+
+def load_project(config: Path | None) -> tuple[Table, Config | None]:
+    """The config's own table; with none, the one that is shipped."""
+    if config is None:
+        return shipped_table(), None
+    from torchproof._stages.config import load_config
+    from torchproof._stages.records.locks import read_all_locks
+    from torchproof._workflows.report import load_table
+
+    project = load_config(config)
+    locks = read_all_locks(project.envs)
+    if not locks:
+        raise InputError(
+            "there is no lock to pick from",
+            where=shown(project.envs),
+            remedy="Run `torchproof lock`, or leave out --config to use the published table.",
+        )
+    return load_table(locks, project.envs, project.reports, project.mirrors), project
+
+
+def save_lock(cell: Cell, folder: Path, project: Config | None) -> tuple[Path, str]:
+    """Where the cell's lock was written, and the command that installs it."""
+    path = folder / lock_filename(cell)
+    text = read_text(project.envs / path.name) if project else shipped_lock(cell.id)
+    if cell.source == "conda-forge":  # conda's tools need addresses, and so the network
+        from torchproof._workflows.export import export_lock, install_command
+
+        lock, _ = parse_lock(text, path)
+        path = export_lock(lock, folder, project.mirrors if project else Mirrors())
+        return path, install_command(lock, str(path))
+    if not path.exists():
+        write_atomic(path, text)
+    elif read_text(path) != text:
+        raise InputError(
+            "a different file of this name is there, and stays",
+            where=shown(path),
+            remedy="Move it away, or give another --output folder.",
+        )
+    return path, lock_command(cell, str(path))
+
+
+def _card(name: str) -> tuple[str, str]:
+    if capability := hardware.capability_of(name):
+        card = hardware.card_named(name)
+        return f"{card} ({capability})" if card else f"compute capability {capability}", capability
+    cards = {card.lower(): card for card in hardware.known_gpus()}
+    close = [f'"{cards[card]}"' for card in difflib.get_close_matches(name.lower(), cards)]
+    guess = f"Did you mean {' or '.join(close)}? " if close else ""
+    raise InputError(
+        f'"{name}" is not an NVIDIA GPU that torchproof knows',
+        where="--gpu",
+        remedy=f'{guess}A compute capability such as "8.6" is accepted too: '
+        "`nvidia-smi --query-gpu=compute_cap --format=csv` prints it.",
+    )
+
+
+def _numbers_of(version: str | None) -> str | None:
+    found = re.search(r"[0-9]+(\.[0-9]+)*", version or "")
+    return found[0] if found else None

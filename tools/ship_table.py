@@ -1,0 +1,25 @@
+"""Regenerates the table that the wheel carries for `pick`, from envs/ and reports/."""
+
+import gzip
+from pathlib import Path
+
+from torchproof._model.config import Mirrors
+from torchproof._model.lock_text import format_lock
+from torchproof._stages.records.locks import read_all_locks
+from torchproof._stages.results.shipped import SHIPPED, pack
+from torchproof._system.files import write_atomic
+from torchproof._workflows.report import load_table
+
+REPOSITORY = Path(__file__).parents[1]
+
+
+def packed(root: Path) -> bytes:
+    locks = read_all_locks(root / "envs")
+    table = load_table(locks, root / "envs", root / "reports", Mirrors())
+    return pack(table, {lock.cell.id: format_lock(lock) for lock in locks})
+
+
+if __name__ == "__main__":
+    target = REPOSITORY / "src/torchproof/_stages/results" / SHIPPED.name
+    write_atomic(target, gzip.compress(packed(REPOSITORY), mtime=0))
+    print(f"Wrote {target.relative_to(REPOSITORY)}: {target.stat().st_size} bytes")
