@@ -113,7 +113,7 @@ class Draft(Struct):
 
     def omit(self, line: Line, reason: str, install: str = "") -> None:
         remedy = f'; install it afterwards: pip install "{install}"' if install else ""
-        self.omitted.append(line.note(f"left out: {reason}{remedy}"))
+        self.omitted.append(line.note(reason + remedy))
 
 
 def place_of_note(note: str) -> tuple[str, int]:
