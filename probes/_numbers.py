@@ -11,7 +11,7 @@ from _harness import require
 def numbers(shape: Sequence[int], seed: int) -> List[float]:
     """Multiples of 1/64 between -1 and 1, which even bfloat16 holds exactly."""
     draw = random.Random(seed).random  # the one method whose sequence Python keeps stable
-    return [int(draw() * 129 - 0.5) / 64 - 1 for _ in range(functools.reduce(operator.mul, shape))]
+    return [int(draw() * 129) / 64 - 1 for _ in range(functools.reduce(operator.mul, shape))]
 
 
 def tensor(torch: Any, shape: Sequence[int], seed: int) -> Any:

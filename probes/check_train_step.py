@@ -12,7 +12,8 @@ from _numbers import numbers, require_close, tensor
 
 TOLERANCES = {"float32": 2e-3, "float16": 5e-2}
 IMAGES_SEED = 99
-LEARNING_RATE, ADAM_EPSILON = 0.01, 1e-8
+LEARNING_RATE = 0.01
+ADAM_EPSILON = 1e-12  # negligible, since old releases have it elsewhere in the formula
 
 Tensors = Dict[str, Any]
 
