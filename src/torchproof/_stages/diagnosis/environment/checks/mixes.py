@@ -101,6 +101,8 @@ def _displaced(
             own.setdefault(path.name.lower(), []).append(path)
     found = {}
     for library in replay.loader.libraries:
+        if any(owner in packages for owner in subject.inventory.owners(library.path)):
+            continue
         name = Path(library.binary.soname or library.name).name
         copies = own.get(name.lower(), [])
         # Where no package says which copy is meant, a library belongs with the one beside it.
