@@ -69,7 +69,7 @@ def test_a_cpu_wheel_has_no_nvidia_libraries_whatever_its_metadata_says(inspect)
 def test_windows_cuda_wheel(inspect, written, cudnn):
     files = {
         "torch/lib/cudnn64_9.dll": f"MZ FileVersion\0\0{written}\0".encode("utf-16-le"),
-        "torch/lib/torch_python.dll": "\0sm_50 sm_90 compute_90\0",
+        "torch/lib/torch_python.dll": "ipc_hsm_50 sm_90 compute_90\0",
     }
     requires = ["nvidia-cudnn-cu12==8.0.0.1; platform_system=='Linux'", "nvidia-nccl-cu12==2.1.1"]
     facts = inspect(files, tag="cp311-cp311-win_amd64", requires=requires)

@@ -7,7 +7,8 @@ from zipfile import ZipInfo
 from torchproof._stages.inspection.contents import Contents
 
 _ARCH = r"(?:sm|compute)_\d+[af]?"
-_ARCH_STRING = re.compile(rf"\0({_ARCH}(?: {_ARCH})*)\0".encode())
+# In torch 2.8 and 2.9 no zero byte comes before the list, so only a lone name must have one.
+_ARCH_STRING = re.compile(rf"((?:{_ARCH} )+{_ARCH}|(?<=\0){_ARCH})\0".encode())
 # A fatbin's magic number, version 1 and header size 16; the size of its images follows.
 _FATBIN = struct.pack("<IHH", 0xBA55ED50, 1, 16)
 # An image's kind, header size, payload size and architecture.
