@@ -1,5 +1,6 @@
 """Things to save, and a description of them that is equal only if every bit is."""
 
+import pickle
 from typing import Any, Dict, Sequence, Tuple
 
 from _harness import release
@@ -14,6 +15,11 @@ def saving_options(torch: Any) -> Dict[str, Dict[str, bool]]:
     """Before 1.6 the legacy format is the default."""
     zipped = release(torch.__version__) >= (1, 6)
     return {"default": {}, "legacy": {"_use_new_zipfile_serialization": False} if zipped else {}}
+
+
+def refused_as_untrusted(error: Exception) -> bool:
+    """Policy rather than a fault: the newest releases load no legacy file under `weights_only`."""
+    return isinstance(error, pickle.UnpicklingError) and "weights_only" in str(error)
 
 
 def edge_values(torch: Any, names: Sequence[str]) -> Dict[str, Any]:

@@ -14,6 +14,7 @@ from _checkpoints import (
     fingerprint,
     first_difference,
     new_training,
+    refused_as_untrusted,
     saving_options,
     take_step,
     views,
@@ -33,11 +34,10 @@ from _harness import (
 # One archive, so that one rename replaces it all, and a checksum tells damage from torch's faults.
 ARCHIVE = "checkpoints.zip"
 ERROR_CHARACTERS = 90
+OK, NEEDS_TRUST = "ok", "loads only with weights_only=False"
 
 
-def check(
-    torch: Any, report: Report, folder: Optional[str], writer: str, peers: List[str]
-) -> Optional[str]:
+def check(torch: Any, report: Report, folder: Optional[str], writer: str, peers: List[str]) -> str:
     if folder is None:
         raise OutcomeError("skipped", "no other cells to exchange with")
     report.step("save")
@@ -55,18 +55,15 @@ def check(
         for form in saving_options(torch):
             result, wrong_values = _load(torch, form, manifest["samples"])
             loaded[peer]["formats"][form] = result
-            is_newer = release(theirs) > release(torch.__version__)
-            if result != "ok" and is_newer and not wrong_values:
+            if result in (OK, NEEDS_TRUST):
+                continue
+            if release(theirs) > release(torch.__version__) and not wrong_values:
                 too_new.add(release(theirs))
-            elif result != "ok":
+            else:
                 faults.append(f"the {form} format of torch {theirs}: {result}")
     require(not faults, "; ".join(faults))
     skip_unless(loaded, "no other cell has saved its files yet")
-    return (
-        f"can't read all files of torch {', '.join(map(dotted, sorted(too_new)))}"
-        if too_new
-        else None
-    )
+    return f"some files are too new for it, from torch {dotted(min(too_new))} on" if too_new else ""
 
 
 def _save(torch: Any) -> str:
@@ -115,11 +112,17 @@ def _unpack(path: str, peer: str) -> Dict[str, Any]:
 
 
 def _load(torch: Any, form: str, samples: List[Tuple[str, Any]]) -> Tuple[str, bool]:
-    """ "ok" or what went wrong, and whether that was wrong values rather than a refusal."""
-    refused = {}
+    """The entry for the grid, and whether it tells of wrong values rather than a refusal."""
+    refused, success = {}, OK
     for name, expected in samples:
+        path = os.path.join("peer", f"{name}-{form}.pt")
         try:
-            sample = torch.load(os.path.join("peer", f"{name}-{form}.pt"))
+            try:
+                sample = torch.load(path)
+            except Exception as error:
+                if not refused_as_untrusted(error):
+                    raise
+                sample, success = torch.load(path, weights_only=False), NEEDS_TRUST
         except Exception as error:
             refused[name] = " ".join(describe(error).split())[:ERROR_CHARACTERS]
             continue
@@ -127,7 +130,7 @@ def _load(torch: Any, form: str, samples: List[Tuple[str, Any]]) -> Tuple[str, b
         if where:
             return f"wrong values in {name}: {where}", True
     if not refused:
-        return "ok", False
+        return success, False
     which = "" if len(refused) == len(samples) else f"{', '.join(refused)}: "
     return which + next(iter(refused.values())), False
 

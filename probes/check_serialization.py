@@ -4,6 +4,7 @@ import inspect
 import io
 import pickle
 from typing import Any, Dict, List
+from unittest import mock
 
 from _checkpoints import (
     COMMON_DTYPES,
@@ -11,6 +12,7 @@ from _checkpoints import (
     fingerprint,
     first_difference,
     new_training,
+    refused_as_untrusted,
     saving_options,
     take_step,
     views,
@@ -29,6 +31,8 @@ class Format:
     def __init__(self, torch: Any, report: Report, name: str, options: Dict[str, bool]) -> None:
         self.torch, self.report, self.name, self.options = torch, report, name, options
         self.has_weights_only = "weights_only" in inspect.signature(torch.load).parameters
+        self.trusting = {"weights_only": False} if self.has_weights_only else {}
+        self.loading: Dict[str, bool] = {}
 
     def step(self, what: str) -> None:
         self.report.step(f"{what}, {self.name} format")
@@ -36,9 +40,12 @@ class Format:
     def save(self, value: Any) -> None:
         self.torch.save(value, "saved.pt", **self.options)
 
+    def load(self, source: Any = "saved.pt", **options: Any) -> Any:
+        return self.torch.load(source, **{**self.loading, **options})
+
     def round_trip(self, value: Any, **options: Any) -> Any:
         self.save(value)
-        loaded = self.torch.load("saved.pt", **options)
+        loaded = self.load(**options)
         self.require_same(loaded, value)
         return loaded
 
@@ -47,13 +54,16 @@ class Format:
         require(not where, f"{self.report.current}: {where} came back changed")
 
 
-def check(torch: Any, report: Report) -> None:
+def check(torch: Any, report: Report) -> str:
     options = saving_options(torch)
     named = {"zip": options["default"]} if options["legacy"] else {}
     formats = [
         Format(torch, report, *item) for item in {**named, "legacy": options["legacy"]}.items()
     ]
     report.details["formats"] = [each.name for each in formats]
+    legacy = formats[-1]
+    if _needs_trust(torch, legacy):
+        legacy.loading = legacy.trusting
     for each in formats:
         _tensors(torch, each)
         _training(torch, each, "cpu")
@@ -64,6 +74,19 @@ def check(torch: Any, report: Report) -> None:
             _on_gpu(torch, each, device)
             _training(torch, each, device)
             report.gpus_used = 1
+    return "the legacy format loads only with weights_only=False" if legacy.loading else ""
+
+
+def _needs_trust(torch: Any, form: Format) -> bool:
+    form.step("one tensor")
+    form.save(torch.zeros(1))
+    try:
+        form.load()
+    except Exception as error:
+        if refused_as_untrusted(error):
+            return True
+        raise
+    return False
 
 
 def _tensors(torch: Any, form: Format) -> None:
@@ -74,7 +97,7 @@ def _tensors(torch: Any, form: Format) -> None:
     form.step("a file object")
     buffer = io.BytesIO()
     torch.save(tensors, buffer, **form.options)
-    form.require_same(torch.load(io.BytesIO(buffer.getvalue())), tensors)
+    form.require_same(form.load(io.BytesIO(buffer.getvalue())), tensors)
     form.step("shared storage")
     loaded = form.round_trip(views(torch))
     loaded["whole"][2, 1] = 42
@@ -95,20 +118,16 @@ def _training(torch: Any, form: Format, device: str) -> None:
     form.require_same(list(second[0].parameters()), list(first[0].parameters()))
     form.step(f"a whole module on {device}")
     form.save(first[0])
-    whole = torch.load("saved.pt", **({"weights_only": False} if form.has_weights_only else {}))
+    whole = form.load(**form.trusting)
     form.require_same(whole.state_dict(), first[0].state_dict())
 
 
 def _map_location(torch: Any, form: Format) -> None:
     """A file that says its tensors are on a GPU has to load on any machine."""
     form.step("map_location")
-    tensors, places = views(torch), ["cuda:0"]
-    # Ahead of torch's own rules, for as long as `places` holds a location.
-    torch.serialization.register_package(
-        len(form.name), lambda storage: places[0] if places else None, lambda storage, place: None
-    )
-    form.save(tensors)
-    places.clear()
+    tensors = views(torch)
+    with mock.patch.object(torch.serialization, "location_tag", return_value="cuda:0"):
+        form.save(tensors)
     asked: List[str] = []
 
     def keep(storage: Any, place: str) -> Any:
@@ -116,7 +135,7 @@ def _map_location(torch: Any, form: Format) -> None:
         return storage
 
     for target in ("cpu", torch.device("cpu"), {"cuda:0": "cpu"}, keep):
-        loaded = torch.load("saved.pt", map_location=target)
+        loaded = form.load(map_location=target)
         require(not loaded["whole"].is_cuda, f"map_location={target!r} was ignored")
         form.require_same(loaded, tensors)
     require(set(asked) == {"cuda:0"}, f"a map_location function was told {asked}, not cuda:0")
@@ -131,8 +150,9 @@ def _refusals(torch: Any, form: Format) -> None:
         file.write(half)
     _require_refusal(form, (RuntimeError, EOFError, OSError, pickle.UnpicklingError))
     if form.has_weights_only:
-        form.step("weights_only")
-        form.round_trip(views(torch), weights_only=True)
+        if not form.loading:
+            form.step("weights_only")
+            form.round_trip(views(torch), weights_only=True)
         form.step("an unlisted class under weights_only")
         form.save(Unlisted())
         _require_refusal(form, pickle.UnpicklingError, weights_only=True)
@@ -140,7 +160,7 @@ def _refusals(torch: Any, form: Format) -> None:
 
 def _require_refusal(form: Format, errors: Any, **options: bool) -> None:
     try:
-        form.torch.load("saved.pt", **options)
+        form.load(**options)
     except errors:
         return
     raise OutcomeError("fail", f"{form.report.current}: it loaded, with no error")
