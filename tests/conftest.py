@@ -3,7 +3,12 @@ import os
 import pytest
 from hypothesis import settings
 
+from support.cli import REPOSITORY
 from support.local_index import LocalIndex
+from torchproof._model.config import Mirrors
+from torchproof._model.platform import host_platform
+from torchproof._stages.records.locks import read_lock
+from torchproof._stages.store import Store
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -14,6 +19,16 @@ def _own_cache(request, tmp_path_factory, monkeypatch):
     """Each test has an empty cache; real builds share one, since they are gigabytes."""
     if not request.node.get_closest_marker("real"):
         monkeypatch.setenv("TORCHPROOF_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(scope="session")
+def real_torch():
+    """Python 3.10 with torch 1.13.1, built from this repository's own lock. Read-only."""
+    lock, _ = read_lock(REPOSITORY / "envs" / "py3.10-torch1.13.1-cu117-linux-x86_64-pypi.txt")
+    if lock.cell.platform != host_platform():
+        pytest.skip("this build of torch is for Linux on x86-64")
+    with Store(Mirrors()).lease(lock) as environment:
+        yield environment
 
 
 @pytest.fixture

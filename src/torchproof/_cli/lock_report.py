@@ -26,7 +26,7 @@ def report_locks(
     for error in errors:
         log.error("%s", error)
     if as_json:
-        notes = [line for result in results for line in _remarks(result)]
+        notes = [line for result in results for line in result.remarks]
         notes += [f"no build: {absent.reason}" for absent in plan.absent]
         notes += [f"not locked: {hide_secrets(str(error))}" for error in errors]
         cells = [_describe(result.lock, result.path) for result in results if result.lock]
@@ -66,7 +66,7 @@ def _print_locks(plan: Plan, results: Sequence[Locked], exports: Sequence[Path])
         if result.lock and (result.written or result.lock.omitted):
             partial = ", PARTIAL" if result.lock.omitted else ""
             print(f"{shown(result.path)}: {counted(len(result.lock.packages), 'package')}{partial}")
-            for line in _remarks(result):
+            for line in result.remarks:
                 print(f"  {line}")
     for path in exports:
         print(f"{shown(path)}: exported")
@@ -78,13 +78,6 @@ def _print_locks(plan: Plan, results: Sequence[Locked], exports: Sequence[Path])
     written, failed = sum(r.written for r in results), sum(bool(r.error) for r in results)
     counts = {"written": written, "unchanged": len(results) - written - failed, "failed": failed}
     print("Locks: " + ", ".join(f"{n} {label}" for label, n in counts.items() if n) + ".")
-
-
-def _remarks(result: Locked) -> list[str]:
-    if not result.lock:
-        return []
-    omitted = [f"left out: {reason}" for reason in result.lock.omitted]
-    return [*result.lock.notes, *omitted, *(f"moved: {move}" for move in result.moves)]
 
 
 def _named(result: Locked) -> TorchproofError:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.text import Text
 
+from torchproof._cli.findings import printable
 from torchproof._model.result import Outcome, ProbeResult
 
 STYLES: dict[Outcome, str] = {
@@ -35,4 +36,4 @@ def print_probes(results: Sequence[ProbeResult]) -> None:
 
 def one_line(text: str) -> str:
     """Safe for a terminal: what a probe printed can hold escape codes."""
-    return "".join(c for c in " ".join(text.split()) if c.isprintable())
+    return printable(" ".join(text.split()))

@@ -45,6 +45,13 @@ class Locked:
     moves: tuple[str, ...] = ()  # against the lock that it replaces
     error: TorchproofError | None = None
 
+    @property
+    def remarks(self) -> list[str]:
+        if not self.lock:
+            return []
+        omitted = [f"left out: {reason}" for reason in self.lock.omitted]
+        return [*self.lock.notes, *omitted, *(f"moved: {move}" for move in self.moves)]
+
 
 def lock_cells(plan: Plan, cells: Iterable[Cell], options: LockOptions) -> list[Locked]:
     """One cell's failure stops no other, and leaves its old lock as it was."""

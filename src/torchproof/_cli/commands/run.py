@@ -1,0 +1,41 @@
+import argparse
+import re
+
+from torchproof._cli import options
+from torchproof._errors import ExitCode
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_config(parser)
+    options.add_json(parser)
+    add = parser.add_argument
+    add("--only", action="append", default=[], metavar="GLOB", help="cells whose id matches")
+    add("--force", action="store_true", help="also rerun cells that are unchanged")
+    add("--locked", action="store_true", help="refuse a missing or stale lock; never relock")
+    add("--shard", type=_shard, metavar="I/N", help="part I of this OS's cells, split N ways")
+    add("command", nargs="*", metavar="-- COMMAND", help="run in each cell, as one more probe")
+
+
+def execute(args: argparse.Namespace) -> ExitCode:
+    from torchproof._cli.output import print_json
+    from torchproof._stages.config import load_config
+    from torchproof._workflows.run import RunOptions, run_matrix
+
+    config = load_config(args.config)
+    outcome = run_matrix(
+        config, RunOptions(args.only, args.shard, args.force, args.locked, args.command)
+    )
+    if args.json:
+        print_json(outcome.run)
+    else:
+        from torchproof._cli.run_table import print_run
+
+        print_run(outcome, config)
+    return outcome.exit_code
+
+
+def _shard(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"(\d{1,5})/(\d{1,5})", text)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise argparse.ArgumentTypeError(f"write it as 2/3, counting from 1, not as {text!r}")
+    return int(found[1]), int(found[2])

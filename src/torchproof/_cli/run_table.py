@@ -1,0 +1,104 @@
+"""The table that ends a run. What did not run is counted apart, and named with its reason."""
+
+import textwrap
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from rich.console import Console
+from rich.text import Text
+
+from torchproof._cli.findings import print_findings, printable
+from torchproof._cli.output import counted
+from torchproof._cli.probe_lines import STYLES, one_line, print_probes
+from torchproof._model.config import Config
+from torchproof._model.result import CellResult, Outcome
+from torchproof._system.files import shown
+from torchproof._workflows.run import RunOutcome
+
+_VERDICTS = {
+    "pass": Text("pass    ", STYLES["pass"]),
+    "fail": Text("FAIL    ", STYLES["fail"]),
+    "untested": Text("untested", STYLES["error"]),
+}
+_COUNTS: dict[Outcome, str] = {
+    "pass": "passed",
+    "fail": "failed",
+    "crash": "crashed",
+    "timeout": "timed out",
+    "error": "in error",
+    "skipped": "skipped",
+}
+_LOG_LINES = 12
+
+
+def print_run(outcome: RunOutcome, config: Config) -> None:
+    run = outcome.run
+    if not run.cells:
+        print("This shard has no cells.")
+        return
+    elsewhere = [r for r in run.cells if r.cell.platform != run.host.platform and r.lock_digest]
+    here = [result for result in run.cells if result not in elsewhere]
+    for result in here:
+        _print_trouble(result)
+    _print_table(here)
+    _print_skipped(here)
+    print()
+    for platform, count in Counter(result.cell.platform for result in elsewhere).items():
+        print(f"Locked, not run here: {counted(count, 'cell')} for {platform}.")
+    for remark in outcome.remarks:
+        print(remark)
+    for path in outcome.paths:
+        print(f"Run:   {shown(path)}")
+    print(f"Table: {shown(config.reports / 'README.md')}")
+    print(f"Locks: {shown(config.envs)}")
+
+
+def _print_trouble(result: CellResult) -> None:
+    wrong = [probe for probe in result.probes if probe.outcome not in ("pass", "skipped")]
+    if not wrong or result.note:
+        return
+    print(f"\n{result.id}")
+    for probe in wrong:
+        print_probes([probe])
+        last_lines = "\n".join(probe.log.rstrip().splitlines()[-_LOG_LINES:])
+        if last_lines:
+            print(textwrap.indent(printable(last_lines), "    | ", lambda _: True))
+    if result.findings:
+        print()
+        print_findings(result.findings)
+
+
+def _print_table(results: Sequence[CellResult]) -> None:
+    if not results:
+        return
+    console = Console(soft_wrap=True, highlight=False)
+    width = max(len(result.id) for result in results)
+    console.print(Text(f"\n{'cell':{width}}  verdict   evidence   probes", "bold"))
+    for result in results:
+        evidence = result.evidence if result.lock_digest else "none"
+        row = (f"{result.id:{width}}  ", _VERDICTS[result.verdict], f"  {evidence:9}  ")
+        console.print(Text.assemble(*row, _summary(result)))
+
+
+def _summary(result: CellResult) -> str:
+    if result.note:
+        return one_line(result.note.splitlines()[0])
+    outcomes = Counter(probe.outcome for probe in result.probes)
+    text = ", ".join(f"{outcomes[o]} {word}" for o, word in _COUNTS.items() if o in outcomes)
+    return f"{text} (unchanged)" if all(probe.reused for probe in result.probes) else text
+
+
+def _print_skipped(results: Sequence[CellResult]) -> None:
+    cells: defaultdict[tuple[str, str], list[CellResult]] = defaultdict(list)
+    for result in results:
+        for probe in result.probes:
+            if probe.outcome == "skipped":
+                cells[one_line(probe.reason), probe.name].append(result)
+    groups: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+    for (reason, name), where in cells.items():
+        scope = f" in {where[0].id}" if len(where) == 1 else f" in {len(where)} cells"
+        groups[reason, "" if len(where) == len(results) else scope].append(name)
+    if groups:
+        print("\nSkipped, so not shown to work:")
+    for (reason, scope), names in groups.items():
+        print(f"  {', '.join(names)}{scope}: {reason}")

@@ -1,0 +1,32 @@
+"""Splits cells among machines, so that cells which share large downloads stay together."""
+
+import itertools
+from collections.abc import Iterable
+
+from packaging.version import Version
+
+from torchproof._model.cell import Cell
+
+
+def shard(cells: Iterable[Cell], number: int, count: int) -> list[Cell]:
+    """Shard `number` of `count`, from 1. Every machine computes the same split."""
+    ordered = sorted(cells, key=lambda cell: (_downloads(cell), cell.sort_key))
+    groups = [list(group) for _, group in itertools.groupby(ordered, _downloads)]
+    left = len(ordered)
+    for shards_left in range(count, count - number, -1):
+        # Neighbouring releases often share CUDA libraries too, so a shard is one stretch.
+        taken: list[Cell] = []
+        while groups and (not taken or _fits(taken, groups, left, shards_left)):
+            taken += groups.pop(0)
+        left -= len(taken)
+    return taken
+
+
+def _downloads(cell: Cell) -> tuple[str, str, Version, Version]:
+    """All Pythons of one build need the same CUDA libraries."""
+    return str(cell.platform), cell.source, Version(cell.cuda or "0"), Version(cell.torch)
+
+
+def _fits(taken: list[Cell], groups: list[list[Cell]], left: int, shards_left: int) -> bool:
+    enough_for_the_rest = len(groups) >= shards_left
+    return enough_for_the_rest and len(taken) + len(groups[0]) / 2 <= left / shards_left
