@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from torchproof._model.config import Mirrors, Request
+from torchproof._model.config import Config, Mirrors, Request
 from torchproof._model.lock import Lock
 from torchproof._model.plan import Answer
 from torchproof._model.project import place_of_note
@@ -26,6 +26,16 @@ from torchproof._workflows.project_cell import Chooser
 def describe_inputs(request: Request) -> str:
     """What the files mean, the same however they are written. Needs no network."""
     return canonical_text(read_project(request.from_files))
+
+
+def mirrors_for(config: Config) -> Mirrors:
+    """The config's mirrors, and where it has none of the PyTorch index, one that a file names."""
+    if config.mirrors.pytorch:
+        return config.mirrors
+    files = dict.fromkeys(request.from_files for request in config.requests if request.from_files)
+    hints = (hint for paths in files for hint in read_project(paths).indexes)
+    named = (h.url for h in hints if h.kind == "pytorch" and ".pytorch.org" not in h.url)
+    return replace(config.mirrors, pytorch=next(named, None))
 
 
 def answer(

@@ -17,7 +17,7 @@ def canonical_text(project: Project) -> str:
         *(("conda", s.name, s.version, s.build, s.marker, s.exported) for s in project.conda),
         *(("unlockable", entry.name, entry.target, entry.marker) for entry in project.unlockable),
         *(("python", _range(hint.specifier)) for hint in project.pythons),
-        *((hint.kind, hint.url, hint.marker) for hint in project.indexes),
+        *((hint.kind, hint.url, hint.variant, hint.marker) for hint in project.indexes),
     ]
     return without_credentials("\n".join(sorted({" ".join(map(str, row)) for row in rows})))
 

@@ -39,7 +39,8 @@ def is_conda_list(text: str) -> bool:
     rows = [row for _, row in logical_lines(text)]
     forms = (_ARCHIVE, _TABLE_ROW, _EXPORT_ROW)
     matching = sum(any(form.fullmatch(row) for form in forms) for row in rows)
-    return "@EXPLICIT" in rows or matching > len(rows) / 2
+    with_build = any(re.fullmatch(r"[\w.-]+=[\w.]+=\w+", row) for row in rows)
+    return "@EXPLICIT" in rows or with_build or matching > len(rows) / 2
 
 
 def read_conda_list(document: Document) -> None:

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
-from torchproof._errors import InputError, suggest
 from torchproof._model.project import Line, PythonHint
 from torchproof._stages.project.document import Document
 
@@ -41,7 +40,7 @@ def choose_sets(
     and another does, the first such is added.
     """
     offered = {f"extra {name}": entries for name, entries in sorted(extras.items())}
-    asked = [_extra(document, extras, name) for name in document.extras or ()]
+    asked = _extras(document, extras, document.extras or ())
     if document.extras is None:
         offered |= {f"group {name}": entries for name, entries in sorted(groups.items())}
         asked += [f"group {name}" for name in default_groups if name in groups]
@@ -62,12 +61,14 @@ def choose_sets(
     return {key: offered[key] for key in asked}
 
 
-def _extra(document: Document, extras: Sets, name: str) -> str:
-    for known in extras:
-        if canonicalize_name(known) == canonicalize_name(name):
-            return f"extra {known}"
-    remedy = suggest(name, extras) if extras else "Remove it where it is asked for."
-    raise InputError(f"there is no extra {name!r}", where=document.path, remedy=remedy)
+def _extras(document: Document, extras: Sets, asked: Iterable[str]) -> list[str]:
+    """As with pip, an extra that doesn't exist is only remarked on."""
+    known = {canonicalize_name(name): f"extra {name}" for name in extras}
+    wanted = [canonicalize_name(name) for name in asked]
+    for name in wanted:
+        if extras and name not in known:
+            _note(document, f"extra {name}", "asked for, but there is none of that name")
+    return [known[name] for name in wanted if name in known]
 
 
 def _own_extras(
@@ -75,7 +76,7 @@ def _own_extras(
 ) -> list[str]:
     found = (re.match(r"([\w.-]+)\s*\[([^\]]+)\]", entry) for entry in entries)
     lists = [m[2] for m in found if m and canonicalize_name(m[1]) == canonicalize_name(own_name)]
-    return [_extra(document, extras, name) for name in re.findall(r"[\w.-]+", ",".join(lists))]
+    return _extras(document, extras, re.findall(r"[\w.-]+", ",".join(lists)))
 
 
 def _names_torch(entries: Iterable[str]) -> bool:

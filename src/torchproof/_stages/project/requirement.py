@@ -20,8 +20,10 @@ _ADDRESS = re.compile(
 )
 _REPOSITORY = re.compile(r"(?:git|hg|svn|bzr)[+:@]")
 _CONDA_BUILD = re.compile(r"_\d{10,13}/(?:work|_h_env)|/(?:conda-bld|build_artifacts|croot)/")
+# The index and its mirrors. Other projects copy its layout, but under a folder of their own name.
 _PYTORCH_INDEX = re.compile(
-    r"(?:download(?:-r2)?\.pytorch\.org(?:/whl)?|/pytorch-wheels|/pytorch/wheels|/whl(?=/c[pu]|/rocm))"
+    r"(?P<root>download(?:-r2)?\.pytorch\.org(?:/whl)?|/pytorch[-/]wheels"
+    r"|(?://[^/]+|torch[\w-]*)/whl(?=/c[pu]|/torch_stable))"
     r"(?:/nightly|/test|/lts/[\d.]+)?(?:/(?P<variant>cpu|cu\d+|rocm[\d.]+|xpu))?"
     r"(?:/torch(?:vision|audio)?|/torch_\w+\.html|/stable\.html)?/?$"
 )
@@ -78,7 +80,8 @@ def add_address(document: Document, want: Want, address: str) -> None:
 
 def add_index(document: Document, line: Line, url: str, *, links: bool, marker: str = "") -> None:
     if found := _PYTORCH_INDEX.search(url):
-        hint = IndexHint(line, url, "pytorch", found["variant"] or "", marker)
+        root = url[: found.end("root")]
+        hint = IndexHint(line, root, "pytorch", found["variant"] or "", marker)
     else:
         hint = IndexHint(line, url.rstrip("/"), "links" if links else "index", marker=marker)
     document.project.indexes.append(hint)
