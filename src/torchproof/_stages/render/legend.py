@@ -49,7 +49,7 @@ SUPPORT: dict[Support, Mark] = {
     "kernels": Mark("●", "has kernels", "the build lists kernels for it; inferred, not run"),
     "ptx": Mark("○", "PTX only", "the driver must compile kernels at start; inferred, not run"),
     "none": Mark("—", "no kernels", "the build has no code that runs on it"),
-    "unknown": Mark("?", "unknown", "the build doesn't tell its architectures"),
+    "unknown": Mark("?", "unknown", "the build's files don't tell"),
 }
 EXCHANGES = {
     "loads": Mark("✓", "loads", "every format tried loads"),

@@ -78,7 +78,7 @@ def _outcome(check: Check) -> str:
 def _footnotes(rows: list[_Row], hosts: dict[str, str]) -> Iterator[str]:
     for entry, seen in rows:
         lines = [
-            f"- {escape(check.name)} ({_tally(check)}): {escape(check.reason)}"
+            f"- {escape(check.name)} ({_tally(check)}): {escape(check.reason)}".rstrip(": ")
             for check in seen.checks
             if check.outcome in (*FAILURES, "error")
         ]

@@ -18,6 +18,8 @@ from torchproof._stages.render.markdown import format_markdown
 
 # In the order in which they use one another.
 _SCRIPTS = ("page", "machine", "pick", "details", "picker", "grids")
+# The legend lists these only where they occur.
+_RARE_STATES = {"multi-gpu", "mixed", "flaky", "unlocked"}
 # Each heads the column of its compute capability.
 _FAMILIAR_CARDS = (
     *("GTX 680", "GTX 780", "Tesla K80", "GTX 750", "GTX 980", "Tesla P100", "GTX 1080"),
@@ -79,6 +81,7 @@ def _page(table: Table, guide: Guide, downloads: Mapping[str, Sequence[Download]
         table=table,
         counts=count_cells(table),
         marks=_marks(),
+        unused=_RARE_STATES - {entry.state for entry in table.cells},
         cards=sorted(hardware.known_gpus()),
         platforms=sorted(platforms, key=lambda name: (name != "linux-x86_64", name)),
         pythons=sorted({cell.python for cell in cells}, key=Version, reverse=True),

@@ -1,12 +1,15 @@
 """All judgement of builds against machines. What uses it only looks up and intersects."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 from typing import get_args
 
+from msgspec.structs import replace
 from packaging.version import Version
 
 from torchproof._model import hardware
-from torchproof._model.cell import Source
+from torchproof._model.cell import Cell, Source
 from torchproof._model.fit import NO_GPU, Fit, Guide, Objection, Support
 from torchproof._model.host import Host
 from torchproof._model.result import FAILURES, Evidence, strength
@@ -17,14 +20,29 @@ _OTHER_INDEX = 'To add the PyTorch index\'s builds to a table, put "pytorch" in 
 _OTHER_CUDA = f"Another CUDA variant of the same torch may suit the GPU. {_OTHER_INDEX}"
 
 
+class Record:
+    """What judging one cell needs to know of the rest of the table."""
+
+    def __init__(self, table: Table) -> None:
+        self.hosts = table.hosts
+        self._failed = defaultdict(list)
+        for entry in reversed(table.cells):
+            if entry.state == "failed":
+                self._failed[replace(entry.cell, python="")].append(entry.cell.python)
+
+    def failed_pythons(self, cell: Cell) -> list[str]:
+        return self._failed.get(replace(cell, python=""), [])
+
+
 def guide(table: Table) -> Guide:
+    record = Record(table)
     seen = {gpu.capability for host in table.hosts.values() for gpu in host.gpus}
     known = {*hardware.known_gpus().values(), *(hardware.capability_of(c or "") for c in seen)}
     capabilities = (NO_GPU, *sorted(filter(None, known), key=Version))
     numbers: dict[Fit, int] = {}
     cells = []
     for entry in candidates(table.cells):
-        fits = (assess(entry, capability, table.hosts) for capability in capabilities)
+        fits = (assess(entry, capability, record) for capability in capabilities)
         cells.append((entry.id, tuple(numbers.setdefault(fit, len(numbers)) for fit in fits)))
     return Guide(capabilities, tuple(numbers), tuple(cells))
 
@@ -41,7 +59,8 @@ def candidates(entries: Iterable[Entry]) -> list[Entry]:
     return sorted((entry for entry in entries if entry.lock_digest), key=recency, reverse=True)
 
 
-def assess(entry: Entry, capability: str, hosts: Mapping[str, Host]) -> Fit:
+def assess(entry: Entry, capability: str, record: Record) -> Fit:
+    hosts = record.hosts
     evidence = _evidence(entry, capability, hosts)
     support = "passed" if strength(evidence) >= strength("gpu") else _predict(entry, capability)
     objections = [
@@ -51,6 +70,9 @@ def assess(entry: Entry, capability: str, hosts: Mapping[str, Host]) -> Fit:
         *_glibc(entry),
         *(Objection(f"its lock is partial: {reason}", fatal=False) for reason in entry.omitted),
     ]
+    if evidence in ("locked", "inspected") and (pythons := record.failed_pythons(entry.cell)):
+        text = f"the same build failed under Python {', '.join(pythons)}"
+        objections.append(Objection(text, fatal=False))
     failed_on = [hosts[seen.host] for seen in entry.current if seen.verdict == "fail"]
     if any(gpu.capability == capability for host in failed_on for gpu in host.gpus):
         support = "failed"
@@ -65,13 +87,20 @@ def _predict(entry: Entry, capability: str) -> Support:
     cuda, archs = _cuda(entry), entry.build and entry.build.archs
     if not cuda or capability == NO_GPU:
         return "none"
-    if not archs:
+    if not archs or (_is_jetson(capability) and f"sm_{capability.replace('.', '')}" not in archs):
         return "unknown"
     form = hardware.arch_support(archs, capability)
     if form == "cubin":
         return "kernels"
     # torch's PTX does nothing for cuBLAS and cuDNN, which must know the GPU themselves.
     return "ptx" if form and hardware.toolkit_supports(cuda, capability) else "none"
+
+
+@cache
+def _is_jetson(capability: str) -> bool:
+    """Kernels for a related desktop GPU are not relied on to run on these chips."""
+    cards = [card for card, its in hardware.known_gpus().items() if its == capability]
+    return bool(cards) and all(card.startswith("Jetson") for card in cards)
 
 
 def _evidence(entry: Entry, capability: str, hosts: Mapping[str, Host]) -> Evidence:
@@ -127,12 +156,17 @@ def _unsuited(entry: Entry, host: Host) -> bool:
 def _without_gpu(entry: Entry) -> Iterator[Objection]:
     if entry.cell.source == "conda-forge" and entry.cell.cuda:
         yield Objection("conda installs a CUDA build only where there is an NVIDIA GPU")
+    elif _cuda(entry):
+        yield Objection("a CUDA build: it needs no GPU, but is a larger download", fatal=False)
 
 
 def _kernels(entry: Entry, capability: str, support: Support) -> Iterator[Objection]:
     cuda = _cuda(entry)
     if not cuda:
         yield Objection("a CPU-only build", _cpu_only_advice(entry))
+    elif support == "unknown" and _is_jetson(capability):
+        advice = "NVIDIA publishes its own builds for Jetson."
+        yield Objection(f"it isn't known to run on a Jetson's GPU ({capability})", advice)
     elif support == "unknown":
         advice = "`torchproof run` on a machine with this GPU tests such a build."
         yield Objection("its GPU architectures are unknown", advice)

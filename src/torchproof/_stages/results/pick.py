@@ -10,7 +10,7 @@ from torchproof._model.fit import NO_GPU, NOTHING_MATCHES, Fit, Objection
 from torchproof._model.platform import Platform
 from torchproof._model.result import Evidence, strength
 from torchproof._model.table import Entry, Table
-from torchproof._stages.results.fit import assess, candidates
+from torchproof._stages.results.fit import Record, assess, candidates
 
 
 class Machine(Struct, frozen=True):
@@ -53,12 +53,12 @@ class Picked(Struct, frozen=True):
 
 
 def pick(table: Table, machine: Machine) -> Picked:
-    choices, rejected = [], []
+    choices, rejected, record = [], [], Record(table)
     entries = candidates(entry for entry in table.cells if _wanted(entry.cell, machine))
     if machine.latest:
         entries = [entry for entry in entries if entry.cell.torch == entries[0].cell.torch]
     for entry in entries:
-        fits = [assess(entry, each, table.hosts) for each in machine.capabilities or [NO_GPU]]
+        fits = [assess(entry, each, record) for each in machine.capabilities or [NO_GPU]]
         objections = [objection for fit in fits for objection in fit.objections]
         if fatal := [each for each in objections if each.fatal and _holds(each, machine)]:
             rejected.append(Rejection(entry, fatal[0]))
