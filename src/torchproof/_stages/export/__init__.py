@@ -1,0 +1,1 @@
+"""Locks in other tools' formats, which name the address of every file."""
