@@ -13,6 +13,7 @@ import os
 import re
 import sys
 import tempfile
+import time
 import traceback
 from typing import Any, Callable, Dict, Iterable, Iterator, Optional, Tuple
 
@@ -55,7 +56,15 @@ class Report:
             with own_work("writing the result"):
                 with open(self._path + ".new", "w") as file:
                     json.dump(content, file)
-                os.replace(self._path + ".new", self._path)
+                _replace(self._path + ".new", self._path)
+
+
+def _replace(source: str, target: str) -> None:
+    for _ in range(100):
+        with contextlib.suppress(PermissionError):  # on Windows, while someone reads the target
+            return os.replace(source, target)
+        time.sleep(0.01)
+    return os.replace(source, target)
 
 
 def require(condition: object, reason: str) -> None:

@@ -1,0 +1,26 @@
+"""`torchproof probe-kit`."""
+
+import argparse
+from pathlib import Path
+
+from torchproof._errors import ExitCode
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--output",
+        type=Path,
+        default=Path("torchproof-kit.py"),
+        metavar="FILE",
+        help="default: %(default)s",
+    )
+
+
+def execute(args: argparse.Namespace) -> ExitCode:
+    from torchproof._workflows.probe_kit import write_kit
+
+    write_kit(args.output)
+    print(f"Wrote {args.output}. On the other host, with the Python that has torch:")
+    print(f"  python {args.output.name} --output run.json")
+    print("Then copy run.json into the runs folder of your reports, and run `torchproof report`.")
+    return ExitCode.OK
