@@ -20,7 +20,7 @@ from support.wheels import wheel
 from torchproof._errors import NetworkError, ToolError
 from torchproof._model.config import Mirrors
 from torchproof._stages.store import Store, UninstallableError, copies
-from torchproof._system import disk
+from torchproof._system import install_wheels
 from torchproof._system.files import cache_dir
 from torchproof._system.tools import tool_python
 
@@ -113,7 +113,6 @@ def test_a_moved_cache_is_not_trusted(store, index, monkeypatch, tmp_path):
 def test_a_private_copy_can_be_wrecked(store, index, monkeypatch, tmp_path):
     monkeypatch.setenv("TORCHPROOF_CACHE", str(tmp_path / "my caché's 目录"))
     lock = published(index, scripted("alpha"), heavy_wheel("big"))
-    monkeypatch.setattr(copies, "HUGE_BYTES", 100_000)
     index.add(wheel("alpha", "2.0"))
     with store.lease(lock) as shared:
         with store.private_copy(shared) as copy:
@@ -128,20 +127,31 @@ def test_a_private_copy_can_be_wrecked(store, index, monkeypatch, tmp_path):
     assert not copy.root.exists()
 
 
-def test_with_no_room_a_copy_shares_huge_files_and_edits_are_caught(store, index, monkeypatch):
-    big = heavy_wheel("big")
-    lock = published(index, big)
+def test_a_write_to_a_huge_file_of_a_copy_is_caught(store, index, monkeypatch):
+    lock = published(index, heavy_wheel("big"))
     monkeypatch.setattr(copies, "HUGE_BYTES", 100_000)
     monkeypatch.setattr(copies, "add_pip", lambda *_: None)
     with store.lease(lock) as shared:
-        monkeypatch.setattr(disk, "free_bytes", lambda: 500_000)
         with store.private_copy(shared) as copy:
-            assert installed(copy, "big/__init__.py").stat().st_nlink == 1
             installed(copy, "big/data.bin").write_bytes(b"oops")
-        assert not store.is_intact(shared)
-    monkeypatch.setattr(disk, "free_bytes", lambda: 10**12)
+        reached_it = installed(shared, "big/data.bin").stat().st_size == 4  # unless cloned
+        assert store.is_intact(shared) != reached_it
     with store.lease(lock) as again:
         assert installed(again, "big/data.bin").stat().st_size == 1_000_000
+
+
+def test_a_write_during_another_build_is_caught(store, index, monkeypatch):
+    common, real = wheel("common", "1.0"), install_wheels.install_pins
+    index.add(other := wheel("other", "1.0"))
+    with store.lease(published(index, common)) as first:
+
+        def install_and_edit(*arguments):
+            real(*arguments)
+            installed(first, "common/__init__.py").write_text("__version__ = '6.6'\n")
+
+        monkeypatch.setattr(install_wheels, "install_pins", install_and_edit)
+        with store.lease(lock_of(other, common)) as second:
+            assert version_in(second, "common") == "1.0"
 
 
 def test_a_lease_may_end_on_another_thread(store, index):

@@ -115,7 +115,8 @@ def _entry(chosen: dict[str, Any], key: str, name: str) -> Any:
 def _conda_settings() -> dict[str, Any]:
     merged: dict[str, Any] = {}
     for path in filter(os.path.isfile, _settings_files()):
-        from ruamel.yaml import YAML, YAMLError
+        from ruamel.yaml import YAML
+        from ruamel.yaml.error import YAMLError
 
         with contextlib.suppress(OSError, YAMLError):
             content = YAML(typ="safe").load(decode_text(path.read_bytes()))

@@ -72,11 +72,14 @@ def cached_for(lock: Lock) -> list[Path]:
     return [*cached_wheels(lock.pins, lock.cell.python), *conda]
 
 
-def drop_altered(packages: Iterable[Path]) -> None:
+def drop_altered(packages: Iterable[Path]) -> list[Path]:
+    altered = []
     for package in packages:
         with contextlib.suppress(FileNotFoundError):
             if _seal(package).read_text(errors="replace") != disk.fingerprint(package):
                 drop(package)
+                altered.append(package)
+    return altered
 
 
 def drop(package: Path) -> int:

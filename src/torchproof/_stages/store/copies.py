@@ -1,4 +1,8 @@
-"""Copies an environment, so that users' code can do to it what it likes."""
+"""Copies an environment, so that users' code can do to it what it likes.
+
+Huge libraries and C headers are most of the bytes and most of the files, and are hardly ever
+written to in place, so they are hard links. The fingerprints catch a write to one.
+"""
 
 import contextlib
 import logging
@@ -12,8 +16,10 @@ from torchproof._model.config import Mirrors
 from torchproof._model.environment import Environment
 from torchproof._system import disk, install_wheels, process, threads
 
-HUGE_BYTES = 16 * 2**20
+HUGE_BYTES = 64_000_000
 
+_HEADERS = (".h", ".hpp", ".cuh")
+_FICLONE = 0x40049409  # from linux/fs.h
 _SCRIPT_FOLDERS = (f"bin{os.sep}", f"Scripts{os.sep}")
 _FIND_PIP = """
 import ensurepip, glob, os, sysconfig
@@ -26,7 +32,11 @@ for folder in filter(None, (bundled, sysconfig.get_config_var("WHEEL_PKG_DIR")))
 log = logging.getLogger(__name__)
 
 
-def copy_environment(source: Path, target: Path, *, link_huge: bool) -> None:
+def copy_size(source: Path) -> int:
+    return sum(disk.allocated(entry[1]) for entry in disk.walk(source) if not _is_shared(*entry))
+
+
+def copy_environment(source: Path, target: Path) -> None:
     """The folders' names are of one length, so one replaces the other even inside a binary."""
     old_root, new_root = disk.long_path(source), disk.long_path(target)
     old_name, new_name = source.name.encode(), target.name.encode()
@@ -38,14 +48,16 @@ def copy_environment(source: Path, target: Path, *, link_huge: bool) -> None:
         if stat.S_ISLNK(status.st_mode):
             os.symlink(os.readlink(old).replace(source.name, target.name), new)
             return
-        if link_huge and status.st_size >= HUGE_BYTES:
+        if not _is_shared(name, status):
+            if _may_name_its_place(name, status):
+                Path(new).write_bytes(Path(old).read_bytes().replace(old_name, new_name))
+            else:
+                shutil.copyfile(old, new)
+        elif status.st_size < HUGE_BYTES or not _clone(old, new):
             with contextlib.suppress(OSError):
                 os.link(old, new)
                 return
-        if _may_name_its_place(name, status):
-            Path(new).write_bytes(Path(old).read_bytes().replace(old_name, new_name))
-        else:
-            _copy_file(old, new, status.st_size)
+            shutil.copyfile(old, new)
         os.chmod(new, stat.S_IMODE(status.st_mode) | stat.S_IWUSR)
         os.utime(new, ns=(status.st_atime_ns, status.st_mtime_ns))  # keeps bytecode valid
 
@@ -71,23 +83,22 @@ def add_pip(environment: Environment, mirrors: Mirrors) -> None:
         log.warning("pip could not be added to the environment; commands run without it")
 
 
+def _is_shared(name: str, status: os.stat_result) -> bool:
+    return status.st_size >= HUGE_BYTES or name.endswith(_HEADERS)
+
+
 def _may_name_its_place(name: str, status: os.stat_result) -> bool:
-    """A file that is shared with a package was not written for this environment."""
-    own = status.st_nlink == 1 or name.startswith(_SCRIPT_FOLDERS)
-    return own and status.st_size < 4 * HUGE_BYTES
+    """A file that is linked to a package was not written for this environment."""
+    return status.st_nlink == 1 or name.startswith(_SCRIPT_FOLDERS)
 
 
-def _copy_file(old: str, new: str, size: int) -> None:
-    """On Btrfs, XFS and ZFS `copy_file_range` shares the blocks until one side is written to."""
-    if sys.platform == "linux" and hasattr(os, "copy_file_range"):
-        with (
-            open(old, "rb", 0) as source,
-            open(new, "wb", 0) as target,
-            contextlib.suppress(OSError),
-        ):
-            while size and (copied := os.copy_file_range(source.fileno(), target.fileno(), 2**28)):
-                process.raise_if_cancelled()
-                size -= copied
-            if not size:
-                return
-    shutil.copyfile(old, new)
+def _clone(old: str, new: str) -> bool:
+    """Btrfs, XFS and ZFS can share a file's blocks until one side is written to."""
+    if sys.platform == "linux":
+        import fcntl
+
+        with open(old, "rb") as source, open(new, "wb") as target, contextlib.suppress(OSError):
+            fcntl.ioctl(target, _FICLONE, source.fileno())
+            return True
+        os.unlink(new)
+    return False

@@ -1,6 +1,7 @@
 """What the other stages keep at the cache's top level, where a user's own folders may lie too."""
 
 import contextlib
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -41,11 +42,13 @@ def clear() -> int:
 
 
 def _claimable() -> list[Path]:
-    return [uv_cache_dir(), cache_dir() / "exchange", cache_dir() / "slurm"]
+    return [uv_cache_dir(), *(cache_dir() / name for name in ("pip", "exchange", "slurm"))]
 
 
 def _claimed() -> list[Path]:
-    return [folder for folder in _claimable() if (folder / _CLAIM).exists()]
+    """The default cache is all ours. In another, only the folders that `in_use` made are."""
+    chosen = os.environ.get("TORCHPROOF_CACHE")
+    return [folder for folder in _claimable() if not chosen or (folder / _CLAIM).exists()]
 
 
 def _clear_answers() -> int:

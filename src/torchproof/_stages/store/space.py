@@ -11,7 +11,7 @@ from torchproof._stages.store.eviction import all_slots, evictions, stays
 from torchproof._system import disk, packages, shelf
 
 # Unpacked bytes for each byte downloaded. Conda's figure counts the archives being unpacked.
-WHEEL_GROWTH, CONDA_GROWTH = 2.5, 5.0
+WHEEL_GROWTH, CONDA_GROWTH = 2.5, 6.0
 LEAST_GROWTH = 1.5  # with less free than this, a build is refused
 # Where the index gives no sizes. These decide what is evicted, but never refuse a build.
 GUESSED_CPU, GUESSED_CUDA = 1_500_000_000, 8_000_000_000
@@ -51,8 +51,8 @@ class Space:
                 f"and only {format_size(free)} is free"
             )
 
-    def make_room_for_copy(self, size: int) -> bool:
-        return self._evict(size + min(size, HEADROOM), size)
+    def make_room_for_copy(self, size: int) -> None:
+        self._evict(size + min(size, HEADROOM), size)
 
     def keep_to_budget(self) -> None:
         if self._budget is None:

@@ -80,10 +80,10 @@ class Store:
         slot = shelf.Slot.holding(environment.root)
         with contextlib.ExitStack() as stack:
             with disk.explained():
-                whole = self._space.make_room_for_copy(disk.usage([environment.root]))
+                self._space.make_room_for_copy(copies.copy_size(environment.root))
                 root = slot.new_folder()
                 stack.callback(disk.remove_tree, root)
-                copies.copy_environment(environment.root, root, link_huge=not whole)
+                copies.copy_environment(environment.root, root)
                 copy = _environment(root, conda=environment.kind == "conda")
                 copies.add_pip(copy, self._mirrors)
             yield copy
@@ -92,10 +92,10 @@ class Store:
         self._space.make_room(lock)
         try:
             self._install(lock, root, interpreter)
-        except disk.DiskFullError:
-            if not self._space.free_all(lock):
+        except (disk.DiskFullError, _SpoiledError) as error:
+            if isinstance(error, disk.DiskFullError) and not self._space.free_all(lock):
                 raise
-            log.info("the disk filled up; trying again without the other environments")
+            log.info("%s; building %s again", error.cause, lock.cell.id)
             disk.remove_tree(root)
             root.mkdir(exist_ok=True)
             self._install(lock, root, interpreter)
@@ -112,6 +112,13 @@ class Store:
                 raise ToolError(f"the lock of {lock.cell.id} gave an environment with no Python")
             if lock.pins:
                 install_wheels.install_pins(python, lock.cell.python, lock.pins, self._mirrors)
+            # A user's command may be running in another cell that links to the same packages.
+            if packages.drop_altered(packages.cached_for(lock)):
+                raise _SpoiledError("a cached package was written to during the build")
+
+
+class _SpoiledError(ToolError):
+    pass
 
 
 def _slot(lock: Lock) -> shelf.Slot:
