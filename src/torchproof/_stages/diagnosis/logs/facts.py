@@ -28,16 +28,16 @@ _NOT_PACKAGES |= {"cuda_works", "conda_built", "pypi_built"}
 class Described(Struct, frozen=True):
     """None where the text doesn't say."""
 
-    python: str | None
-    torch: str | None
-    cuda: str | None  # the build's, or "cpu"
-    os: str | None
-    gpus: tuple[str, ...]
-    driver: str | None
-    driver_cuda: str | None  # the newest CUDA that the driver supports; nothing installed
-    nvcc: str | None
-    nccl: str | None
-    packages: dict[str, str]
+    python: str | None = None
+    torch: str | None = None
+    cuda: str | None = None  # the build's, or "cpu"
+    os: str | None = None
+    gpus: tuple[str, ...] = ()
+    driver: str | None = None
+    driver_cuda: str | None = None  # the newest CUDA that the driver supports; nothing installed
+    nvcc: str | None = None
+    nccl: str | None = None
+    packages: dict[str, str] = {}
 
 
 class _Wording(Struct, frozen=True, forbid_unknown_fields=True):

@@ -1,0 +1,74 @@
+"""torchproof explain FILE"""
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from torchproof._cli.options import add_json
+from torchproof._errors import ExitCode
+
+if TYPE_CHECKING:
+    from torchproof._workflows.explain import Explanation
+
+_NOTHING = (
+    "Recognised nothing: no fault that torchproof knows shows in this text. That doesn't mean\n"
+    "that all is well. `torchproof doctor` examines the environment itself."
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "file",
+        metavar="FILE",
+        help="a log, a traceback, a pasted bug report or a checkpoint; - is standard input",
+    )
+    add_json(parser)
+
+
+def execute(args: argparse.Namespace) -> ExitCode:
+    from torchproof._cli.findings import print_findings, printable
+    from torchproof._cli.output import print_json
+    from torchproof._workflows.explain import explain
+
+    result = explain(None if args.file == "-" else Path(args.file))
+    if args.json:
+        print_json(result)
+    else:
+        if facts := _checkpoint_lines(result) or _environment_lines(result):
+            print(printable("\n".join(facts)), end="\n\n" if result.findings else "\n")
+        print_findings(result.findings)
+        if not result.findings and not result.checkpoint:
+            print(_NOTHING)
+    return ExitCode.PROBLEM_FOUND if result.findings else ExitCode.OK
+
+
+def _environment_lines(result: "Explanation") -> list[str]:
+    seen = result.environment
+    labelled = {
+        "Python": seen.python,
+        "torch": seen.torch,
+        "CUDA": "none" if seen.cuda == "cpu" else seen.cuda,
+        "NCCL": seen.nccl,
+        "nvcc": seen.nvcc,
+        **{name: version for name, version in seen.packages.items() if name != "torch"},
+    }
+    software = [f"{label} {value}" for label, value in labelled.items() if value]
+    machine = [seen.os, *seen.gpus, seen.driver and f"driver {seen.driver}"]
+    rows = {"Software:": software, "Machine:": list(filter(None, machine))}
+    return [f"{label:<10}{', '.join(items)}" for label, items in rows.items() if items]
+
+
+def _checkpoint_lines(result: "Explanation") -> list[str]:
+    from torchproof._model.size import format_size
+
+    file = result.checkpoint
+    if file is None:
+        return []
+    lines = [f"File: {file.state.replace('-', ' ')} ({file.format}, {format_size(file.size)})"]
+    if file.storages is not None:
+        devices = f", saved on {', '.join(file.devices)}" if file.devices else ""
+        lines.append(f"Tensor storages: {file.storages}{devices}")
+    if file.oldest_torch:
+        lines.append(f"Needs: torch {file.oldest_torch} or later")
+        lines.append(f"weights_only=True: {'refuses it' if result.findings else 'refuses no type'}")
+    return [*lines, *file.notes]
