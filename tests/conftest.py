@@ -5,6 +5,7 @@ from hypothesis import settings
 
 from support.cli import REPOSITORY
 from support.local_index import LocalIndex
+from support.matrix import Project
 from torchproof._model.config import Mirrors
 from torchproof._model.platform import host_platform
 from torchproof._stages.records.locks import read_lock
@@ -42,3 +43,9 @@ def index(monkeypatch):
         monkeypatch.setenv("UV_NO_CONFIG", "1")
         monkeypatch.setenv("PIP_INDEX_URL", local.url)
         yield local
+
+
+@pytest.fixture
+def project(tmp_path, index):
+    """Its path has a space and a non-ASCII letter, so that every test covers those."""
+    return Project(tmp_path / "my prøject")

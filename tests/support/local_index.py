@@ -64,6 +64,9 @@ class LocalIndex:
         """Answer paths that match with a status, or with "cut" for half of the body."""
         self._faults.append([pattern, how, times, headers or {}])
 
+    def recover(self):
+        self._faults.clear()
+
     def take_fault(self, path):
         for fault in self._faults:
             if fault[2] > 0 and re.search(fault[0], path):
