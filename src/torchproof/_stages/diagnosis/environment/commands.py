@@ -20,7 +20,6 @@ Change = Mapping[str, str | None]
 @dataclass(frozen=True)
 class Commands:
     python: Path
-    prefix: Path
     has_pip: bool
     os: Os
     variables: Mapping[str, str]
@@ -28,7 +27,7 @@ class Commands:
     def install(self, like: Package, *specs: str) -> str:
         """Install with the manager that `like` came from."""
         if like.manager == "conda":
-            return self._conda("install", *_channel(like), *specs)
+            return self._conda("install", like, *specs)
         return self.pip("install", *specs)
 
     def reinstall(self, package: Package) -> str:
@@ -40,7 +39,7 @@ class Commands:
 
     def upgrade(self, package: Package, spec: str) -> str:
         if package.manager == "conda":
-            return self._conda("update", *_channel(package), package.name)
+            return self._conda("update", package, package.name)
         return self.pip("install", "--upgrade", "--force-reinstall", "--no-deps", spec)
 
     def uninstall(self, *names: str) -> str:
@@ -60,11 +59,12 @@ class Commands:
             return f'set "{name}={value or ""}"'
         return f"export {name}={shlex.quote(value)}" if value else f"unset {name}"
 
-    def _conda(self, verb: str, *arguments: str) -> str:
+    def _conda(self, verb: str, like: Package, *arguments: str) -> str:
         known = (self.variables.get("CONDA_EXE"), self.variables.get("MAMBA_EXE"))
         tools = (*filter(self._on_path, ("conda", "mamba", "micromamba")), *known)
         tool = next(filter(None, tools), "conda")
-        return self._line(tool, verb, "-y", "-p", str(self.prefix), *arguments)
+        channel = ("-c", like.channel) if like.channel else ()
+        return self._line(tool, verb, "-y", "-p", str(like.record.parents[1]), *channel, *arguments)
 
     def _on_path(self, program: str) -> bool:
         return shutil.which(program, path=self.variables.get("PATH", "")) is not None
@@ -87,7 +87,3 @@ def index_of(package: Package) -> Sequence[str]:
     if not re.fullmatch(r"cpu|cu\d+|rocm[\d.]+|xpu", variant):
         return ()
     return ("--index-url", f"{PYTORCH_INDEX}/{variant}")
-
-
-def _channel(package: Package) -> Sequence[str]:
-    return ("-c", package.channel) if package.channel else ()

@@ -11,7 +11,11 @@ from msgspec.structs import replace
 from torchproof._model.faults import finding
 from torchproof._model.result import FAILURES, Finding
 from torchproof._stages.diagnosis.environment.checks import absences, companions, copies, mixes
-from torchproof._stages.diagnosis.environment.checks.evidence import import_outcome
+from torchproof._stages.diagnosis.environment.checks.evidence import (
+    import_outcome,
+    lacking,
+    whereabouts,
+)
 from torchproof._stages.diagnosis.environment.checks.gpus import check_gpus
 from torchproof._stages.diagnosis.environment.checks.host import Limits, check_host
 from torchproof._stages.diagnosis.environment.commands import Change
@@ -22,10 +26,22 @@ from torchproof._stages.diagnosis.logs import explain_text
 
 # Tried one by one when torch won't import and nothing says why.
 _SUSPECTS = ("LD_PRELOAD", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "PYTHONPATH")
-# What a log says when it knows no better. A sharper finding makes it a consequence.
-_VAGUE = ("worker-died", "nccl-error", "mixed-gpu-models")
-# These make any companion's import, and any later probe, fail in their own way.
-_BREAK_THE_REST = ("duplicate-torch", "cuda-library-mix", "missing-library")
+_BROKEN = ("duplicate-torch", "cuda-library-mix", "missing-library")
+_STOP_IMPORT = (*_BROKEN, "missing-package", "mkl-mismatch", "system-runtime")
+_NO_CUDA = ("driver-library-mismatch", "driver-too-old", "gpu-arch-unsupported")
+# Findings that are only a consequence when one of these is found too.
+_FOLLOWS = {
+    "worker-died": (
+        "worker-shared-memory",
+        "worker-out-of-memory",
+        "paging-file",
+        "open-files-limit",
+    ),
+    "nccl-error": (*_BROKEN, *_NO_CUDA, "cuda-init-failed", "nccl-shared-memory", "port-in-use"),
+    "cuda-init-failed": _NO_CUDA[:2],
+    "driver-missing": ("driver-library-mismatch", "cuda-init-failed"),
+    "companion-import-failed": (*_BROKEN, "numpy-abi"),
+}
 
 log = logging.getLogger(__name__)
 
@@ -52,8 +68,8 @@ def examine(subject: Subject, limits: Limits) -> Examination:
     libraries = tuple(_cuda_libraries(subject, replay))
     remarks = [*_check(subject, replay), *check_host(subject, limits)]
     findings = [_tried(subject, each) for each in remarks if isinstance(each, Fault)]
-    if subject.imported.error and not any(map(_explains_import, findings)):
-        findings[:0] = _why_no_import(subject)
+    if subject.imported.error and not any(each.id in _STOP_IMPORT for each in findings):
+        findings[:0] = _why_no_import(subject, replay)
     elif not subject.imported.error:
         findings += from_logs(subject, known=findings)
     notes = tuple(each for each in remarks if isinstance(each, str))
@@ -109,18 +125,18 @@ def _with(subject: Subject, change: Change) -> Subject:
     return dataclasses.replace(subject, variables=variables, results=())
 
 
-def _explains_import(found: Finding) -> bool:
-    return "import torch fails" in found.evidence
-
-
-def _why_no_import(subject: Subject) -> list[Finding]:
+def _why_no_import(subject: Subject, replay: Replay) -> list[Finding]:
     causes = list(explain_text(subject.imported.error))
     causes = causes or [finding("import-failed", import_outcome(subject))]
+    providers = dict.fromkeys(each.provider for each in replay.unbound if each.provider)
+    loaded = (f"loaded: {whereabouts(subject, replay.loader, each)}" for each in providers)
+    evidence = "\n".join([causes[0].evidence, *lacking(subject, replay.unbound), *loaded])
+    causes[0] = replace(causes[0], evidence=evidence)
     for name in filter(subject.variables.get, _SUSPECTS):
         log.info("trying without %s", name)
         if not _with(subject, {name: None}).imported.error:
             remedy = f"Unset {name}. Tried here, and it worked: torch imports without it."
-            evidence = f"{causes[0].evidence}\n{name}={subject.variables[name]}"
+            evidence += f"\n{name}={subject.variables[name]}"
             command = subject.commands.set_variables({name: None})
             causes[0] = replace(causes[0], evidence=evidence, remedy=remedy, command=command)
             break
@@ -128,11 +144,12 @@ def _why_no_import(subject: Subject) -> list[Finding]:
 
 
 def _roots_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    found = list(dict.fromkeys(findings))
-    sharp = [each.id for each in found if each.id not in _VAGUE and not each.follows_from]
-    broken = [id for id in sharp if id in _BREAK_THE_REST]
+    distinct: dict[tuple[str, str], Finding] = {}
+    for each in findings:
+        distinct.setdefault((each.id, each.summary), each)
+    found = list(distinct.values())
     for position, each in enumerate(found):
-        causes = sharp if each.id in _VAGUE else broken * (each.id == "companion-import-failed")
+        causes = [other.id for other in found if other.id in _FOLLOWS.get(each.id, ())]
         if causes and not each.follows_from:
             found[position] = replace(each, follows_from=causes[0])
     return tuple(sorted(found, key=lambda each: bool(each.follows_from)))

@@ -33,6 +33,7 @@ class Package:
     binaries: Mapping[Path, int | None] = field(default_factory=dict)  # with the size recorded
     channel: str = ""
     source: Path | None = None  # the project that it was built from, where that is recorded
+    editable: bool = False
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}" + (" (conda)" if self.manager == "conda" else "")
@@ -131,7 +132,7 @@ def read_inventory(
             with contextlib.suppress(*_ODD_RECORD):
                 distribution = PathDistribution(path)
                 installer = (distribution.read_text("INSTALLER") or "").strip()
-                if installer != "conda" and path not in conda_metadata:
+                if not (conda and installer == "conda") and path not in conda_metadata:
                     wheels.append(_wheel_package(distribution, path))
     return Inventory([*wheels, *conda], markers)
 
@@ -179,11 +180,13 @@ def _wheel_package(distribution: PathDistribution, path: Path) -> Package:
         if row and _BINARY.search(row[0])
     }
     # Eggs and editable installs don't list their compiled files.
-    editable = source and origin["dir_info"].get("editable")
+    editable = bool(source and origin["dir_info"].get("editable"))
     roots = [source, source / "src"] if source and editable else [] if rows else [path.parent]
     for top in filter(str.isidentifier, (distribution.read_text("top_level.txt") or "").split()):
         for root in roots:
             files = (*root.glob(f"{top}.*"), *(root / top).rglob("*"))
             binaries |= {file: None for file in files if _BINARY.search(file.name)}
     name, requires = canonicalize_name(metadata["Name"]), tuple(distribution.requires or ())
-    return Package(name, metadata["Version"], "pip", path, requires, binaries, source=source)
+    return Package(
+        name, metadata["Version"], "pip", path, requires, binaries, source=source, editable=editable
+    )

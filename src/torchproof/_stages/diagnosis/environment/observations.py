@@ -17,6 +17,7 @@ from torchproof._errors import InputError
 from torchproof._model.platform import Os
 from torchproof._stages.diagnosis.environment.rules import rules
 from torchproof._system import process
+from torchproof._system.redact import hide_secrets
 
 SCRIPT = Path(__file__).parent / "inside" / "observe.py"
 TIMEOUT_SECONDS = 300
@@ -118,6 +119,7 @@ def last_line(error: str) -> str:
     lines = [line for line in error.splitlines() if line.strip()]
     named = [line for line in lines if re.match(r"[\w.]*(Error|Exception): |The process ", line)]
     line = (named or lines or [""])[-1].strip()
+    line = hide_secrets(line)
     return line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}..."
 
 

@@ -89,7 +89,9 @@ def replay_import(subject: Subject) -> Replay:
 def _entry_points(subject: Subject) -> list[Path]:
     folder = subject.torch_folder
     extension = sorted(path for path in folder.glob("_C.*") if path.suffix in (".so", ".pyd"))
-    return [*folder.glob("lib/libtorch_global_deps.*"), *extension]
+    # On Windows, torch loads its DLLs by a call that can't be traced, and names one that fails.
+    named = map(Path, re.findall(r'Error loading "(.+?)" or one', subject.imported.error))
+    return [*folder.glob("lib/libtorch_global_deps.*"), *named, *extension]
 
 
 def _opened_later(subject: Subject, loader: Loader) -> Iterator[tuple[str, Library | None]]:

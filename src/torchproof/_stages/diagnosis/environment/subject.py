@@ -71,12 +71,14 @@ class Subject:
             "os_name": os_name,
         }
         sites = [Path(entry) for entry in python.path]
-        return read_inventory([Path(python.prefix)], sites, markers)
+        base = Path(python.base_prefix)
+        inherits = any(site.name == "site-packages" and site.is_relative_to(base) for site in sites)
+        return read_inventory([Path(python.prefix), *([base] if inherits else [])], sites, markers)
 
     @cached_property
     def commands(self) -> Commands:
-        python, prefix = self.environment.python, Path(self.interpreter.prefix)
-        return Commands(python, prefix, self.interpreter.has_pip, self.host.os, self.variables)
+        python = self.environment.python
+        return Commands(python, self.interpreter.has_pip, self.host.os, self.variables)
 
     @property
     def torch_folder(self) -> Path:

@@ -84,7 +84,7 @@ def _made_for_another(subject: Subject, package: Package) -> Iterator[str]:
 
 def _misfit(subject: Subject, replay: Replay, package: Package, path: Path) -> str:
     """Why one compiled file can't work with this torch, if it can't."""
-    if replay.missing or replay.unbound:
+    if subject.imported.error and (replay.missing or replay.unbound):
         return ""  # torch itself is broken, so nothing can be told from its symbols
     opened = replay.loader.open(str(path))
     own_names = {each.name.lower() for each in package.binaries}
@@ -135,6 +135,7 @@ def _replacement(subject: Subject, package: Package) -> tuple[str, str]:
         return remedy, f"{commands.uninstall(package.name)} && {install}" if is_variant else install
     flags = ("--force-reinstall", "--no-deps", "--no-build-isolation", "--no-cache-dir")
     what = [str(package.source)] if package.source else ["--no-binary", package.name, pin(package)]
+    what[:0] = ["--editable"] if package.editable else []
     remedy = (
         f"Build {package.name} again against this torch, which needs its source and a compiler, "
         "or install a wheel that was made for this torch and CUDA."
@@ -151,7 +152,8 @@ def _import_failure(subject: Subject, package: Package, failures: list[str]) -> 
         specs = [need.spec for need in absent]
         evidence = [*(f"{need.wanted_by} requires {need.spec}" for need in absent), *failures]
         command = subject.commands.install(package, *specs, *_numpy_limit(subject))
-        return Fault(finding("missing-package", evidence, command=command))
+        summary = f"{package} is installed without {some(need.name for need in absent)}."
+        return Fault(finding("missing-package", evidence, summary=summary, command=command))
     summary = f"{package} is installed, and can't be imported."
     return Fault(finding("companion-import-failed", failures, summary=summary))
 

@@ -90,7 +90,8 @@ def _overlaid(subject: Subject, copies: list[Package], evidence: list[str]) -> F
 
 def _uncovering(subject: Subject, prefix: Path, hidden: list[Package]) -> Change:
     """The variables that let the environment's own torch win, where one from outside does."""
-    site = subject.torch_folder.parent
+    is_package = Path(subject.interpreter.torch or "").stem == "__init__"  # else a stray torch.py
+    site = subject.torch_folder.parent if is_package else subject.torch_folder
     if site.is_relative_to(prefix) or not any(p.record.is_relative_to(prefix) for p in hidden):
         return {}
     entries = list(filter(None, subject.variables.get("PYTHONPATH", "").split(os.pathsep)))

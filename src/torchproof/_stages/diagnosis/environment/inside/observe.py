@@ -48,7 +48,8 @@ def describe() -> None:
     spec = importlib.util.find_spec("torch")
     save(
         version=platform.python_version(),
-        executable=os.path.realpath(sys.executable),
+        # On Windows, a venv's python.exe only starts its base interpreter.
+        executable=os.path.realpath(getattr(sys, "_base_executable", "") or sys.executable),
         prefix=sys.prefix,
         base_prefix=sys.base_prefix,
         path=[os.path.abspath(entry) for entry in sys.path],

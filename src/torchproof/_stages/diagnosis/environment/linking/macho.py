@@ -24,11 +24,12 @@ _ARM64, _X86_64 = 0x0100000C, 0x01000007
 
 
 def read(path: Path) -> Binary:
+    length = path.stat().st_size
     with path.open("rb") as file:
         start = _slice(file)
         file.seek(start)
         machine, count, size = struct.unpack("<4xI8xII8x", file.read(32))
-        commands = list(_commands(file.read(size), count))
+        commands = list(_commands(file.read(min(size, length)), count))
 
     def names(*kinds: int) -> tuple[str, ...]:
         return tuple(
@@ -38,7 +39,8 @@ def read(path: Path) -> Binary:
         )
 
     table = next((body for kind, body in commands if kind == _SYMTAB), bytes(24))
-    if start + sum(struct.unpack_from("<II", table, 16)) > path.stat().st_size:
+    offset, symbols, strings_offset, strings_size = struct.unpack_from("<IIII", table, 8)
+    if start + max(offset + symbols * 16, strings_offset + strings_size) > length:
         raise DamagedError
     return Binary(
         machine,

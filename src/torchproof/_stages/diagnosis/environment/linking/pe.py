@@ -30,6 +30,7 @@ def read(path: Path) -> Binary:
         return Binary(
             image.FILE_HEADER.Machine,
             partial(_read_symbols, path, references),
+            soname=path.name.lower(),
             needed=tuple(_text(entry.dll).lower() for entry in imported),
         )
 
