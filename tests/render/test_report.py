@@ -158,4 +158,4 @@ def test_an_unreachable_index_is_asked_once_and_costs_only_exports(tmp_path, mon
     monkeypatch.setattr(site_workflow, "export_text", unreachable)
     write_report(load_config(write_project(tmp_path, *world())), site=True)
     assert len(asked) == 2  # the index and the conda channel
-    assert len(contents(tmp_path / "reports/site/locks")) == 33
+    assert len(list(tmp_path.glob("reports/site/locks/*/py3.*"))) == 33

@@ -102,7 +102,7 @@ def test_a_log_stays_text(visit):
 def test_a_lock_downloads(visit, project):
     page = visit()
     page.click(f"#build-grid [data-cell='{FAILED}']")
-    with page.expect_download(timeout=20_000) as caught:
+    with page.expect_download() as caught:
         page.click("dialog a[download]")
     assert caught.value.suggested_filename == f"{FAILED}.txt"
     assert caught.value.path().read_bytes() == (project.envs / f"{FAILED}.txt").read_bytes()

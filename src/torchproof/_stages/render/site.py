@@ -1,5 +1,6 @@
 """The site: one page that holds its own data, style and script, and the files to download."""
 
+import json
 from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib.resources import files
@@ -39,11 +40,12 @@ def site_files(
     table: Table, guide: Guide, downloads: Mapping[str, Sequence[Download]]
 ) -> dict[str, bytes]:
     """Contents by path. `downloads` are by cell id."""
-    locks = {
-        f"locks/{cell}/{download.filename}": download.content.encode()
-        for cell, forms in downloads.items()
-        for download in forms
-    }
+    locks = {}
+    for cell, forms in downloads.items():
+        contents = {form.filename: form.content for form in forms}
+        # A page that was opened from a file can read its neighbours only as scripts.
+        contents["contents.js"] = f"window.lockContents = {json.dumps(contents)};\n"
+        locks |= {f"locks/{cell}/{name}": text.encode() for name, text in contents.items()}
     return locks | {
         "table.json": format_json(table),
         "table.schema.json": format_schema(),

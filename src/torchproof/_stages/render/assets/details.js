@@ -78,9 +78,22 @@ function check({ name, outcome, reason, flaky, log }) {
 
 const downloads = (id) =>
   (facts.downloads[id] ?? []).map(([name, install]) => {
-    const href = `locks/${encodeURIComponent(id)}/${encodeURIComponent(name)}`;
-    return el("div", { class: "download" }, el("a", { href, download: name }, `↓ ${name}`), install && command(install));
+    const folder = `locks/${encodeURIComponent(id)}`;
+    const click = (event) => location.protocol === "file:" && saveFromDisk(event, folder, name);
+    const link = el("a", { href: `${folder}/${encodeURIComponent(name)}`, download: name, click }, `↓ ${name}`);
+    return el("div", { class: "download" }, link, install && command(install));
   });
+
+// On a page opened from a file, browsers ignore `download` and show the lock instead.
+function saveFromDisk(event, folder, name) {
+  event.preventDefault();
+  const { href } = event.currentTarget;
+  const load = () => {
+    const blob = new Blob([window.lockContents[name]], { type: "application/octet-stream" });
+    el("a", { href: URL.createObjectURL(blob), download: name }).click();
+  };
+  document.head.append(el("script", { src: `${folder}/contents.js`, load, error: () => location.assign(href) }));
+}
 
 function buildFacts({ build, download, lock_digest }) {
   const origins = { inspected: "read from the wheel", imported: "reported by the installed build" };
