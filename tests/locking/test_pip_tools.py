@@ -75,8 +75,9 @@ class TestWithPipTools:
     def test_a_wheel_by_address(self, python, stocked):
         stocked.add(torch_wheel("2.0+cpu"), folder="whl/cpu")
         url = stocked.root + stocked.entries[-1].path
-        solution = solve(python, f"torch @ {url}")
-        assert (solution.versions, solution.urls) == ({"torch": "2.0+cpu"}, {"torch": url})
+        stocked.add(wheel("vision", "1", requires=["torch==2.0"]))
+        solution = solve(python, "torch", "vision", constraints=(f"torch @ {url}",))
+        assert (solution.versions, solution.urls) == ({"vision": "1"}, {"torch": url})
 
     def test_an_extra_index_cannot_shadow(self, python, stocked):
         with LocalIndex() as extra:

@@ -6,7 +6,6 @@ import tempfile
 from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -14,15 +13,15 @@ from packaging.version import Version
 
 from torchproof._errors import InputError, NetworkError, ToolError
 from torchproof._model.config import Mirrors
-from torchproof._model.distribution import DistFile
 from torchproof._model.platform import host_platform
 from torchproof._model.resolution import ConflictError, Problem, Solution
 from torchproof._model.wheels import file_version
+from torchproof._stages.locking.uv import read_solution
 from torchproof._system import process, settings
 from torchproof._system.files import cache_dir
 from torchproof._system.index import Index
 from torchproof._system.interpreters import find_interpreter
-from torchproof._system.redact import hide_secrets, without_credentials
+from torchproof._system.redact import hide_secrets
 from torchproof._system.tools import tool_python
 
 # pip-tools imports pip's internals, so each release works with only a few of pip's.
@@ -64,13 +63,12 @@ class PipToolsLocker:
             interpreter=find_interpreter(problem.python, self._mirrors),
         )
         indexes = (*settings.pypi_urls(self._mirrors), *problem.needs.extra_indexes)
-        barred: list[str] = []
-        for _ in range(_MOST_ROUNDS):
-            solution = _compile(python, problem, indexes, barred)
-            if not (shadowing := list(_from_later_indexes(solution, indexes))):
-                return solution
-            barred += shadowing
-        raise InputError("pip-tools can't keep to the order of your indexes", remedy=_USE_UV)
+        try:
+            return _compile_in_order(python, problem, indexes)
+        except ConflictError as conflict:
+            if problem.python == "3.6":
+                conflict.remedy = "On Python 3.6, pip-tools can't backtrack; uv may find an answer."
+            raise
 
 
 def _refuse_what_pip_cannot_do(problem: Problem) -> None:
@@ -85,12 +83,27 @@ def _refuse_what_pip_cannot_do(problem: Problem) -> None:
     raise InputError(f"pip-tools can't {cause}", remedy=_USE_UV)
 
 
-def _from_later_indexes(solution: Solution, indexes: tuple[str, ...]) -> Iterator[str]:
+def _compile_in_order(python: Path, problem: Problem, indexes: tuple[str, ...]) -> Solution:
     """pip takes the highest version of any index. Only the first that knows a project counts."""
-    if len(indexes) == 1:
-        return
+    try:
+        return _compile(python, problem, indexes[:1], [])
+    except ConflictError as conflict:
+        first, later = Index(indexes[:1]), Index(indexes[1:])
+        if not any(later.files(name) and not first.files(name) for name in conflict.packages):
+            raise
+    barred: list[str] = []
+    for _ in range(_MOST_ROUNDS):
+        solution = _compile(python, problem, indexes, barred)
+        if not (shadowing := list(_from_later_indexes(solution, indexes))):
+            return solution
+        barred += shadowing
+    raise InputError("pip-tools can't keep to the order of your indexes", remedy=_USE_UV)
+
+
+def _from_later_indexes(solution: Solution, indexes: tuple[str, ...]) -> Iterator[str]:
+    """Constraints that bar each version which would shadow an earlier index."""
     readers = [Index([url]) for url in indexes]
-    for name in solution.versions.keys() - solution.urls.keys():
+    for name in solution.versions:
         offered = ({v for f in index.files(name) if (v := file_version(f))} for index in readers)
         first = next(filter(None, offered), set())
         unlisted = first and Version(solution.versions[name]) not in first
@@ -101,14 +114,17 @@ def _from_later_indexes(solution: Solution, indexes: tuple[str, ...]) -> Iterato
 def _compile(
     python: Path, problem: Problem, indexes: tuple[str, ...], barred: list[str]
 ) -> Solution:
-    needs = problem.needs
+    constraints = [Requirement(text) for text in problem.needs.constraints]
+    # pip-tools takes an address only in a requirement. Verification drops what nothing needs.
+    addresses = [str(constraint) for constraint in constraints if constraint.url]
+    bounds = [_without_extras(constraint) for constraint in constraints if not constraint.url]
     with tempfile.TemporaryDirectory(prefix="torchproof-") as temporary:
         folder = Path(temporary)
         inputs = {
-            "requirements.in": ["-c constraints.txt", *needs.requirements],
-            "constraints.txt": [*map(_without_extras, needs.constraints), *barred],
+            "requirements.in": ["-c constraints.txt", *addresses, *problem.needs.requirements],
+            "constraints.txt": [*bounds, *barred],
             # pip-compile keeps the pins of its output file wherever it can.
-            "requirements.txt": [f"{name}=={v}" for name, v in problem.preferred.items() if v],
+            "requirements.txt": [f"{name}=={v}" for name, v in problem.preferred.items()],
         }
         for name, lines in inputs.items():
             (folder / name).write_text("\n".join([*lines, ""]), encoding="utf-8")
@@ -120,13 +136,12 @@ def _compile(
         )
         if not done.ok:
             raise _failure(hide_secrets(done.stdout), indexes)
-        return _parse((folder / "requirements.txt").read_text(encoding="utf-8"))
+        return read_solution((folder / "requirements.txt").read_text(encoding="utf-8"))
 
 
-def _without_extras(constraint: str) -> str:
-    requirement = Requirement(constraint)
-    requirement.extras = set()
-    return str(requirement)
+def _without_extras(constraint: Requirement) -> str:
+    marker = f"; {constraint.marker}" if constraint.marker else ""
+    return f"{constraint.name}{constraint.specifier}{marker}"
 
 
 def _options(problem: Problem) -> list[str]:
@@ -136,6 +151,8 @@ def _options(problem: Problem) -> list[str]:
         options.append("--resolver=backtracking")
     if problem.as_of:
         options.append(f"--uploaded-prior-to={problem.as_of + timedelta(days=1)}T00:00:00Z")
+    if problem.wheels_only:
+        options.append(f"--pip-args=--only-binary={','.join(problem.wheels_only)}")
     return options + [f"--find-links={place}" for place in problem.needs.find_links]
 
 
@@ -158,23 +175,6 @@ def _environment(indexes: tuple[str, ...], folder: Path) -> dict[str, str]:
         "PYTHONUTF8": "1",
     }
     return env | {name: value for name, value in chosen.items() if value}
-
-
-def _parse(text: str) -> Solution:
-    versions: dict[str, str] = {}
-    urls: dict[str, str] = {}
-    for line in map(str.strip, text.splitlines()):
-        if not line or line.startswith(("#", "-")):
-            continue
-        requirement = Requirement(line)
-        name = canonicalize_name(requirement.name)
-        if requirement.url:
-            urls[name] = without_credentials(requirement.url)
-            filename = unquote(urlsplit(requirement.url).path).rpartition("/")[2]
-            versions[name] = str(file_version(DistFile(filename, requirement.url)) or "")
-        else:
-            versions[name] = next(iter(requirement.specifier)).version
-    return Solution(versions, urls)
 
 
 def _failure(output: str, indexes: tuple[str, ...]) -> Exception:

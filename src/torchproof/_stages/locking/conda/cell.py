@@ -95,7 +95,7 @@ def _limit_notes(limits: list[Ask], records: Records) -> Iterator[str]:
         if (record := records.get(limit.name)) is None:
             continue
         if limit.spec.matches(record):
-            yield f"kept to {limit.text}: {limit.reason}"
+            yield f"limit {limit.text}: {limit.reason}"
         else:
             locked = f"{limit.name} {record.version} is locked"
             yield f"warning: {locked}, as the requirements rule out {limit.text}: {limit.reason}"

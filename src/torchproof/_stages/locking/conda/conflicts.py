@@ -83,7 +83,8 @@ def _reasons(rest: Question, culprit: Ask, rivals: list[Ask], nearest: Records |
     records = nearest or rest.trial() or {}
     named = {rival.name for rival in rivals}
     clashes = [list(_clashes(c, records, rest, named)) for c in candidates]
-    return list(dict.fromkeys(min(filter(None, clashes), key=len, default=[])))
+    fewest: list[str] = min(filter(None, clashes), key=len, default=[])
+    return list(dict.fromkeys(fewest))
 
 
 def _clashes(

@@ -75,7 +75,7 @@ def _on_oldest_system(problem: Problem, view: View, asks: Asks) -> Question:
         question = Question(view, system, tuple(asks.needed))
         if question.trial() is not None:
             if system is not choices[0]:
-                asks.notes.append(f"this lock needs {system.release} or newer")
+                asks.notes.append(f"needs {system.release} or newer")
             return question
     raise explain(question, problem)
 
