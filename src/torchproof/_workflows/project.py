@@ -13,7 +13,7 @@ from torchproof._model.wheels import Target
 from torchproof._stages.plan import Planner
 from torchproof._stages.project.canonical import canonical_text
 from torchproof._stages.project.cell_notes import note_cell
-from torchproof._stages.project.fitting import fit_to_cell, fit_to_index
+from torchproof._stages.project.fitting import apply_limits, fit_to_cell, fit_to_index
 from torchproof._stages.project.indexes import Indexes
 from torchproof._stages.project.portable import make_portable
 from torchproof._stages.project.reading import read_project
@@ -60,6 +60,8 @@ def lock_with_files(
     fit_to_cell(draft, cell, lookup, dated=job.as_of is not None)
     indexes.connect(draft, target)
     fit_to_index(draft, target, lookup)
+    if job.limits:
+        apply_limits(draft, cell)
     locked = settle(draft, job.needs, lambda needs: lock(replace(job, needs=needs)), lookup)
     note_loosened(draft, locked.packages)
     draft.notes.sort(key=place_of_note)

@@ -1,7 +1,7 @@
 """Chooses the Python, torch, variant and source that a project's files stand for."""
 
-import contextlib
 import functools
+import math
 import sys
 from collections.abc import Callable, Iterable
 
@@ -62,9 +62,8 @@ class Chooser:
     def _by_nearness(self, pythons: Iterable[str]) -> list[str]:
         """To the Python that the files name, or else to this one."""
         wishes = self._wishes(_PYTHONS[0])
-        named = [anchor(said.value) for said in wishes.pythons if "==" in said.value]
-        hints = [*filter(None, named), Version(wishes.python_seen or f"3.{sys.version_info[1]}")]
-        minor = hints[0].minor if hints[0].major == 3 else 0
+        hint = wishes.pinned_python or Version(wishes.python_seen or f"3.{sys.version_info[1]}")
+        minor = hint.minor if hint.major == 3 else 0
 
         def distance(python: str) -> tuple[bool, int, int]:
             gap = Version(python).minor - minor
@@ -90,8 +89,8 @@ class Chooser:
         return make_portable(self._project, self._target(python))
 
     def _first_that_resolves(self, pythons: list[str]) -> Answer | None:
-        """Where none does, the first with a build: locking it will tell the conflict."""
-        tried: list[Answer] = []
+        """Or else the one that loses the fewest packages; locking it will tell what is wrong."""
+        tried: list[tuple[float, Answer]] = []
         for python in pythons:
             found = self._ask(python, self._torch(python))
             if not found.cells:
@@ -99,15 +98,19 @@ class Chooser:
             pinned = self._request.torch or exact_version(self._wishes(python).torch)
             if pinned and (len(pythons) == 1 or any(w.exported for w in self._draft(python).wants)):
                 return found
-            with contextlib.suppress(ConflictError):
-                return self._resolved(python, found)
-            tried.append(found)
+            try:
+                found, lost = self._resolved(python, found)
+            except ConflictError:
+                lost = math.inf
+            if not lost:
+                return found
+            tried.append((lost, found))
             if len(tried) == _PYTHONS_TO_SOLVE:
                 break
-        return tried[0] if tried else None
+        return min(tried, key=lambda pair: pair[0])[1] if tried else None
 
-    def _resolved(self, python: str, newest: Answer) -> Answer:
-        """Other packages' pins may call for an older torch than the newest."""
+    def _resolved(self, python: str, newest: Answer) -> tuple[Answer, float]:
+        """Other pins may call for an older torch. Also counts the packages that were lost."""
         cell, target, draft = newest.cells[0], self._target(python), self._draft(python)
         draft.wants = [w for w in draft.wants if not w.url and w.name not in TORCH_COMPANIONS]
         self._indexes.connect(draft, target)
@@ -118,12 +121,14 @@ class Chooser:
         def attempt(needs: Needs) -> Solution:
             return self._solve(Problem(python, target.platform, needs, as_of=self._planner.as_of))
 
+        omitted_anyway = len(draft.omitted)
         base = Needs((torch, *self._request.requirements))
         solved = Version(settle(draft, base, attempt, self._lookup(python)).versions["torch"])
+        lost = len(draft.omitted) - omitted_anyway
         if self._request.torch or solved == Version(cell.torch):
-            return newest
+            return newest, lost
         older = self._ask(python, solved.public)
-        return older if older.cells else newest
+        return older if older.cells else newest, lost
 
     def _torch(self, python: str) -> str:
         """As the planner takes it."""

@@ -36,7 +36,7 @@ def _python_notes(wishes: Wishes, request: Request, cell: Cell) -> Iterator[str]
         else:
             reason = f"it is the nearest with a build of torch {cell.torch} for {cell.platform}"
         yield said.line.note(f"Python {cell.python} is used instead: {reason}")
-    if not request.python and not any("==" in said.value for said in wishes.pythons):
+    if not request.python and not wishes.pinned_python:
         yield f"the files leave Python open: chose {cell.python}; --python sets another"
 
 

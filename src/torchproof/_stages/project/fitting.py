@@ -12,6 +12,7 @@ from packaging.version import Version
 from torchproof._model.cell import Cell
 from torchproof._model.companions import companion_version, torch_versions_for
 from torchproof._model.distribution import DistFile
+from torchproof._model.limits import limits_for
 from torchproof._model.project import TORCH_COMPANIONS, Draft, Want
 from torchproof._model.wheels import Target
 from torchproof._stages.project.document import public
@@ -55,6 +56,19 @@ def fit_to_cell(draft: Draft, cell: Cell, lookup: Lookup, *, dated: bool) -> Non
             draft.omit(want.line, f"{reason}; find the wheel of {want.name} for this cell")
         else:
             draft.wants.append(want)
+
+
+def apply_limits(draft: Draft, cell: Cell) -> None:
+    """A person's pin overrides a limit of torch's. An exported one was never meant to."""
+    present = {want.name for want in draft.wants}
+    for limit in limits_for(cell):
+        for place, want in enumerate(draft.wants):
+            if want.name != limit.package or want.by_conda or limit.only_with not in ("", *present):
+                continue
+            pinned = exact_version(want.specifier)
+            if want.exported and pinned and pinned not in SpecifierSet(limit.specifier):
+                draft.wants[place] = replace(want, specifier=limit.specifier)
+                draft.notes.append(want.line.note(f"moved to {limit.specifier}: {limit.reason}"))
 
 
 def _fit(draft: Draft, want: Want, target: Target, releases: Releases) -> Want | None:

@@ -63,6 +63,9 @@ def _relax(draft: Draft, conflict: ConflictError, lookup: Lookup) -> bool:
     free = [want for want in named if want.exported or want.moved]
     if named and (missing := _missing(draft, conflict, lookup)):
         _omit(draft, named[0], f"it needs {missing}, which has no build for this cell")
+    elif _does_not_build(conflict, named, lookup):
+        reason = "it has no wheel, and its source doesn't build here"
+        _omit(draft, named[0], reason, install=named[0].requirement)
     elif pinned := [want for want in free if want.specifier]:
         _loosen(draft, pinned[-1], conflict)
     elif unchosen := [want for want in free if want.exported]:
@@ -70,6 +73,17 @@ def _relax(draft: Draft, conflict: ConflictError, lookup: Lookup) -> bool:
     else:
         return False
     return True
+
+
+def _does_not_build(conflict: ConflictError, named: list[Want], lookup: Lookup) -> bool:
+    """Such as an extension whose setup.py imports torch."""
+    if not named or named[0].by_conda or conflict.packages != (named[0].name,):
+        return False
+    releases = lookup(named[0].name)
+    allowed = releases.matching(named[0].specifier)
+    return (
+        bool(allowed) and releases.has_source(allowed[-1]) and not releases.has_wheel(allowed[-1])
+    )
 
 
 def _missing(draft: Draft, conflict: ConflictError, lookup: Lookup) -> str:
@@ -81,7 +95,8 @@ def _missing(draft: Draft, conflict: ConflictError, lookup: Lookup) -> str:
     for name in conflict.packages:
         if name not in (*asked, "torch", "python"):
             releases = lookup(name)
-            if not any(map(releases.installs, reversed(releases.matching(barred.get(name, ""))))):
+            allowed = releases.matching(barred.get(name, ""))
+            if releases.matching() and not any(map(releases.installs, reversed(allowed))):
                 return name
     return ""
 
@@ -102,9 +117,9 @@ def _loosen(draft: Draft, want: Want, conflict: ConflictError) -> None:
     )
 
 
-def _omit(draft: Draft, want: Want, reason: str) -> None:
+def _omit(draft: Draft, want: Want, reason: str, install: str = "") -> None:
     draft.wants = [w for w in draft.wants if (w.name, w.role) != (want.name, "require")]
-    draft.omit(want.line, reason)
+    draft.omit(want.line, reason, install)
 
 
 def _with_places(conflict: ConflictError, draft: Draft) -> ConflictError:

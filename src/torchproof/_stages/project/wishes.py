@@ -15,7 +15,7 @@ from torchproof._model.cell import variant_of_cuda
 from torchproof._model.project import TORCH_COMPANIONS, CondaSpec, Line, Project, Want
 from torchproof._model.wheels import Target
 from torchproof._stages.project.names import names
-from torchproof._stages.project.ranges import exact_version, from_conda, without_local_tags
+from torchproof._stages.project.ranges import anchor, exact_version, from_conda, without_local_tags
 
 Marked = TypeVar("Marked", Want, CondaSpec)
 
@@ -38,6 +38,11 @@ class Wishes(Struct, frozen=True):
     @property
     def torch(self) -> str:
         return str(SpecifierSet(",".join(said.value for said in self.torches)))
+
+    @property
+    def pinned_python(self) -> Version | None:
+        pins = (anchor(said.value) for said in self.pythons if "==" in said.value)
+        return next((pin for pin in pins if pin and pin.release != (3,)), None)
 
     def allows_python(self, python: str) -> bool:
         return all(allows_minor(said.value, python) for said in self.pythons)
