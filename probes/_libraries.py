@@ -47,7 +47,7 @@ def provider(torch: Any, symbol: str) -> Optional[str]:
     for scope in (process, ctypes.CDLL(torch._C.__file__)):
         found = (ctypes.c_char_p * 4)()  # a Dl_info, which begins with the file's name
         if hasattr(scope, symbol) and process.dladdr(getattr(scope, symbol), found):
-            return os.path.realpath(os.fsdecode(found[0]))
+            return os.path.realpath(os.fsdecode(found[0] or b""))
     return None
 
 

@@ -3,6 +3,7 @@
 import argparse
 import functools
 import gc
+import importlib
 import multiprocessing
 import os
 import signal
@@ -33,8 +34,7 @@ class Samples:
 
 
 def check(torch: Any, report: Report, workers: Optional[int], epochs: Optional[int]) -> None:
-    import torch.utils.data
-
+    data = importlib.import_module("torch.utils.data")
     gpus = usable_gpus(torch)
     thread_errors: List[str] = []
     _collect_thread_errors(thread_errors)
@@ -52,7 +52,7 @@ def check(torch: Any, report: Report, workers: Optional[int], epochs: Optional[i
         by_default = method == "spawn" and sys.platform != "linux"
         keep = not cheap and not by_default and release(torch.__version__) >= (1, 8)
         options = {"persistent_workers": True} if keep else {}
-        loader = torch.utils.data.DataLoader(
+        loader = data.DataLoader(
             Samples(count * BATCHES_A_WORKER * BATCH),
             batch_size=BATCH,
             shuffle=True,
@@ -77,7 +77,8 @@ def check(torch: Any, report: Report, workers: Optional[int], epochs: Optional[i
 def _epoch(torch: Any, report: Report, loader: Any, gpus: List[str]) -> List[Any]:
     """Returns the worker processes."""
     where = report.current
-    arrived, senders, processes = [], set(), []
+    arrived, senders = [], set()
+    processes: List[Any] = []
     for indexes, values, pids in loader:
         processes = processes or multiprocessing.active_children()
         if gpus:

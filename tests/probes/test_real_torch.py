@@ -1,0 +1,168 @@
+"""Each probe passes on a real torch, and fails when that torch is made to misbehave."""
+
+import json
+import zipfile
+
+import pytest
+
+from support.fake_torch import after_import, pretend_gpus, probe, probe_one
+from torchproof._stages.probing import Exchange
+
+pytestmark = pytest.mark.real
+
+WRONG_SUM = """
+    import torch.distributed as dist
+    real = dist.all_reduce
+    def all_reduce(values, **options):
+        real(values, **options)
+        values[-1] += values.numel() > 1000
+    dist.all_reduce = all_reduce
+"""
+SABOTAGE = {
+    "numpy": (
+        "real = torch.from_numpy; torch.from_numpy = lambda array: real(array.copy())",
+        "share no memory",
+    ),
+    "cublas-gemm": (
+        "real = torch.bmm; torch.bmm = lambda a, b: real(a, b) + (a.dtype != torch.float64)",
+        "float32 batched product on cuda:0 is off by",
+    ),
+    "train-step": (
+        """
+        real = torch.Tensor.tanh
+        torch.Tensor.tanh = lambda x: real(x) + (x - x.detach()) / 100
+        """,
+        "the convolution gradient gives",
+    ),
+    "nccl-init": (WRONG_SUM, "all_reduce of 65537 values: 1 of 65537 values are wrong"),
+    "gloo-allreduce": (WRONG_SUM, "all_reduce of 65537 values: 1 of 65537 values are wrong"),
+    "dataloader": (
+        """
+        from torch.utils.data import RandomSampler
+        RandomSampler.__iter__ = lambda self: iter([0, *range(len(self) - 1)])
+        """,
+        "fork, epoch 1: 1 samples lost, and 1 repeated",
+    ),
+    "serialization": (
+        """
+        real = torch._utils._rebuild_tensor
+        def rebuild(*parts):
+            tensor = real(*parts)
+            return tensor + 0.0 if tensor.dtype == torch.float32 else tensor  # -0.0 becomes 0.0
+        torch._utils._rebuild_tensor = rebuild
+        """,
+        "float32 came back changed",
+    ),
+    "large-index": (
+        """
+        real = torch.nn.functional.nll_loss
+        def nll_loss(scores, labels, **options):
+            return real(scores[torch.arange(len(scores)) % 572], labels, **options)
+        torch.nn.functional.nll_loss = nll_loss
+        """,
+        "gave 228.0, not 1140",
+    ),
+}
+
+
+def test_default_probes_pass_on_the_cpu(real_torch):
+    results = probe(None, environment=real_torch)
+    others = {name: each.reason for name, each in results.items() if each.outcome != "pass"}
+    assert others == {
+        **dict.fromkeys(("cublas-gemm", "nccl-init", "nccl-allreduce", "large-index"), "no GPU"),
+        "checkpoint-exchange": "no other cells to exchange with",
+    }
+    facts = results["import"].details
+    assert (facts["cuda"], facts["cudnn"], facts["nccl"]) == ("11.7", "8.5.0", "2.14.3")
+    assert "sm_86" in facts["archs"]
+    assert facts["mapped"]["cublas"][0].startswith("<env>/")
+    assert results["cublas-load"].details["cublasLt"] == "11.10.3"
+    assert "statically" in results["nccl-load"].reason
+    assert not any(each.gpus_used or each.log for each in results.values())
+
+
+def test_gpu_paths_pass_where_the_cpu_stands_in(real_torch, tmp_path):
+    expected = {"cublas-gemm": 1, "train-step": 1, "nccl-init": 1, "nccl-allreduce": 2}
+    expected |= {"dataloader": 1, "large-index": 0}  # the latter asks its tensor where it lies
+    extra = after_import(tmp_path, pretend_gpus(2))
+    results = probe(list(expected), extra, environment=real_torch, gpus=2)
+    assert [each for each in results.values() if each.outcome != "pass"] == []
+    assert {name: each.gpus_used for name, each in results.items()} == expected
+    assert set(results["cublas-gemm"].details["largest_error"]) == {
+        "float32",
+        "float16",
+        "bfloat16",
+    }
+
+
+@pytest.mark.parametrize("name", SABOTAGE)
+def test_a_wrong_answer_fails(name, real_torch, tmp_path):
+    code, reason = SABOTAGE[name]
+    gpus = int(name in ("cublas-gemm", "nccl-init", "large-index"))
+    extra = after_import(tmp_path, pretend_gpus(1) if gpus else "", code)
+    result = probe_one(name, extra, environment=real_torch, gpus=gpus)
+    assert result.outcome == "fail", result
+    assert reason in result.reason
+
+
+@pytest.mark.parametrize(
+    ("compiler", "reason"),
+    [
+        ("return lambda *inputs: function(*inputs) * 1.01", "the compiled value on cpu is off"),
+        ("raise OSError('fatal error: Python.h: No such file')", "the header Python.h is missing"),
+        ("raise OSError('No working C++ compiler found')", "no C++ compiler"),
+        ("stats['unique_graphs'] = 0; return function", "nothing was compiled"),
+    ],
+)
+def test_compile_names_what_is_wrong(compiler, reason, real_torch, tmp_path):
+    code = f"""
+        import collections, sys
+        from types import SimpleNamespace as Bag
+        counters = collections.defaultdict(dict)
+        torch._dynamo = Bag(reset=bool, config=Bag(), utils=Bag(counters=counters))
+        sys.modules["torch._dynamo"] = torch._dynamo
+        def compile(function, fullgraph):
+            stats = counters["stats"] = dict(unique_graphs=1)
+            {compiler}
+        torch.compile = compile
+    """
+    result = probe_one("compile", after_import(tmp_path, code), environment=real_torch)
+    assert result.outcome == "fail", result
+    assert reason in result.reason
+
+
+def test_exchange_tells_a_newer_file_from_a_fault(real_torch, tmp_path):
+    def exchange(writer, *peers):
+        wanted = Exchange(tmp_path, writer, peers)
+        return probe_one("checkpoint-exchange", environment=real_torch, exchange=wanted)
+
+    def forge(peer, version, *, garbled=False, sign=""):
+        (tmp_path / peer).mkdir()
+        with (
+            zipfile.ZipFile(tmp_path / "first/checkpoints.zip") as original,
+            zipfile.ZipFile(tmp_path / peer / "checkpoints.zip", "w") as copy,
+        ):
+            for name in original.namelist():
+                content = original.read(name)
+                if name == "manifest.json":
+                    content = json.dumps(json.loads(content) | {"torch": version})
+                    content = content.replace('"0x0.0p+0"', f'"{sign}0x0.0p+0"')
+                copy.writestr(name, b"new!" if garbled and "default" in name else content)
+
+    assert exchange("first", "absent").outcome == "skipped"
+    forge("newer", "9.0.0", garbled=True)
+    forge("older", "1.0.0", garbled=True)
+    forge("wrong", "9.1.0", sign="-")
+    healthy = exchange("second", "first", "newer", "absent")
+    assert healthy.outcome == "pass"
+    loaded = healthy.details["loaded"]
+    assert list(loaded) == ["first", "newer"]
+    assert loaded["first"] == {"torch": "1.13.1", "formats": {"default": "ok", "legacy": "ok"}}
+    assert "Error" in loaded["newer"]["formats"]["default"]
+    assert loaded["newer"]["formats"]["legacy"] == "ok"
+
+    faulty = exchange("second", "older", "wrong")
+    assert faulty.outcome == "fail"
+    assert "the default format of torch 1.0.0" in faulty.reason
+    assert "torch 9.1.0: wrong values in tensors" in faulty.reason
+    assert not list(tmp_path.glob(".*"))
