@@ -72,6 +72,7 @@ def test_counts():
         ([[probe(outcome="crash")], [probe(outcome="fail")]], "failed"),
         ([[probe(outcome="fail", version="a")], [probe(version="b")]], "cpu"),
         ([[probe(reused=True)]], "cpu"),
+        ([[probe()], [probe(outcome="fail", details={"loaded": {"a new peer": {}}})]], "failed"),
     ],
 )
 def test_state(days, state):
@@ -148,12 +149,18 @@ def test_the_checkpoint_grid_merges_runs_and_ignores_earlier_locks():
         run(1, loaded(LOCK, "a", "1.13.1+cu117", default="ok", legacy="ok")),
         run(2, loaded(LOCK, "b", "1.5.1", default="ok", legacy="bad magic")),
         run(3, loaded(LOCK, "c", "2.6.0", default="refused")),
+        run(6, loaded(LOCK, "f", "1.3.1", default="loads only with weights_only=False")),
         run(4, loaded(lock(), "d", "2.8.0", default="ok")),
         run(5, loaded(LOCK, "e", "no version", default="ok")),
     ]
     grid = table_of([LOCK], runs).checkpoints
     states = [(each.writer, each.state) for each in grid]
-    assert states == [("1.5.1", "partly"), ("1.13.1", "loads"), ("2.6.0", "fails")]
+    assert states == [
+        ("1.3.1", "if-trusted"),
+        ("1.5.1", "partly"),
+        ("1.13.1", "loads"),
+        ("2.6.0", "fails"),
+    ]
 
 
 def from_index(version, filename):

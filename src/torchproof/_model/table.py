@@ -16,6 +16,7 @@ TABLE_FORMAT = 1
 State = Literal[
     "multi-gpu", "gpu", "cpu", "inspected", "locked", "mixed", "flaky", "failed", "unlocked"
 ]
+ExchangeState = Literal["loads", "if-trusted", "partly", "fails"]
 Standing = Literal["current", "emulated", "not-from-lock", "earlier-lock"]
 
 
@@ -94,7 +95,7 @@ class Exchange(Struct, frozen=True):
 
     reader: str
     writer: str
-    state: Literal["loads", "partly", "fails"]
+    state: ExchangeState
     formats: dict[str, tuple[str, ...]]  # "ok" or an error; several where cells disagree
 
 

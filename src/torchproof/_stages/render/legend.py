@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torchproof._model.fit import Support
 from torchproof._model.result import Outcome
-from torchproof._model.table import Standing, State
+from torchproof._model.table import ExchangeState, Standing, State
 
 
 class Mark(NamedTuple):
@@ -51,8 +51,9 @@ SUPPORT: dict[Support, Mark] = {
     "none": Mark("—", "no kernels", "the build has no code that runs on it"),
     "unknown": Mark("?", "unknown", "the build's files don't tell"),
 }
-EXCHANGES = {
+EXCHANGES: dict[ExchangeState, Mark] = {
     "loads": Mark("✓", "loads", "every format tried loads"),
+    "if-trusted": Mark("!", "if trusted", "loads, but some files only with weights_only=False"),
     "partly": Mark("◐", "partly", "some formats load"),
     "fails": Mark("✗", "fails", "no format tried loads"),
 }

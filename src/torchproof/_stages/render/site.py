@@ -19,6 +19,7 @@ from torchproof._stages.render.markdown import format_markdown
 
 # In the order in which they use one another.
 _SCRIPTS = ("page", "machine", "pick", "details", "picker", "grids")
+_STYLES = ("page", "picker", "grids", "details")
 # The legend lists these only where they occur.
 _RARE_STATES = {"multi-gpu", "mixed", "flaky", "unlocked"}
 # Each heads the column of its compute capability.
@@ -40,7 +41,7 @@ def site_files(
     table: Table, guide: Guide, downloads: Mapping[str, Sequence[Download]]
 ) -> dict[str, bytes]:
     """Contents by path. `downloads` are by cell id."""
-    locks = {}
+    locks: dict[str, bytes] = {}
     for cell, forms in downloads.items():
         contents = {form.filename: form.content for form in forms}
         # A page that was opened from a file can read its neighbours only as scripts.
@@ -78,7 +79,7 @@ def _page(table: Table, guide: Guide, downloads: Mapping[str, Sequence[Download]
     platforms = {str(cell.platform) for cell in cells}
     return _template("index.html.jinja").render(
         data=msgspec.to_builtins(data),
-        style=_asset("style.css"),
+        style="\n".join(_asset(f"{name}.css") for name in _STYLES),
         script="\n".join(_asset(f"{name}.js") for name in _SCRIPTS),
         table=table,
         counts=count_cells(table),

@@ -6,10 +6,11 @@ from collections.abc import Iterable
 import msgspec
 from packaging.version import Version
 
-from torchproof._model.table import Exchange
+from torchproof._model.table import Exchange, ExchangeState
 from torchproof._stages.results.merge import Seen
 
 PROBE = "checkpoint-exchange"
+_LOADED = {"ok", "loads only with weights_only=False"}  # the probe's words; all else is an error
 
 
 class _Peer(msgspec.Struct):
@@ -41,10 +42,15 @@ def _loaded(seen: Seen) -> dict[str, tuple[Version, dict[str, str]]]:
 
 
 def _exchange(reader: Version, writer: Version, formats: dict[str, set[str]]) -> Exchange:
-    outcomes = set().union(*formats.values())
     return Exchange(
         str(reader),
         str(writer),
-        "loads" if outcomes == {"ok"} else "partly" if "ok" in outcomes else "fails",
+        _state(set().union(*formats.values())),
         {name: tuple(sorted(formats[name])) for name in sorted(formats)},
     )
+
+
+def _state(outcomes: set[str]) -> ExchangeState:
+    if outcomes <= _LOADED:
+        return "loads" if outcomes == {"ok"} else "if-trusted"
+    return "partly" if outcomes & _LOADED else "fails"

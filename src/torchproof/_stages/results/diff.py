@@ -9,7 +9,7 @@ from packaging.version import Version
 from torchproof._model.cell import Cell
 from torchproof._model.change import Change, Kind, Move, ProbeChange
 from torchproof._model.result import FAILURES, CellResult, Outcome, ProbeResult, Run
-from torchproof._stages.results.merge import Seen, by_cell, is_verdict
+from torchproof._stages.results.merge import Seen, by_cell, is_repeat, is_verdict
 
 _VERBS = {"pass": "passes", "fail": "fails", "untested": "is untested"}
 
@@ -104,7 +104,7 @@ def _judge(
 def _same_trial(old: ProbeResult, then: Seen, new: ProbeResult, now: Seen) -> bool:
     digest = now.result.lock_digest
     same_setting = (then.result.lock_digest, then.host) == (digest, now.host)
-    return digest is not None and same_setting and old.version == new.version
+    return digest is not None and same_setting and is_repeat(old, new)
 
 
 def _new_cell(result: CellResult, series: list[CellResult], releases: set[Version]) -> Change:

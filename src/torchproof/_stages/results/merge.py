@@ -38,6 +38,16 @@ def is_verdict(probe: ProbeResult) -> bool:
     return probe.outcome not in ("skipped", "error")
 
 
+def is_repeat(one: ProbeResult, other: ProbeResult) -> bool:
+    """Whether both asked the same: `checkpoint-exchange` asks more as more cells save files."""
+
+    def peers(probe: ProbeResult) -> set[str]:
+        loaded = probe.details.get("loaded")
+        return set(loaded) if isinstance(loaded, dict) else set()
+
+    return one.version == other.version and peers(one) == peers(other)
+
+
 def standing_of(seen: Seen, digest: str | None) -> Standing:
     if seen.result.lock_digest is None:
         return "not-from-lock"
@@ -87,10 +97,11 @@ def _merge(attempts: list[ProbeResult]) -> tuple[ProbeResult, Check]:
     """The attempt that stands. Among those of the latest probe version, a failure does."""
     verdicts = [probe for probe in attempts if is_verdict(probe)]
     alike = [probe for probe in verdicts if probe.version == verdicts[-1].version]
-    counts = Counter(probe.outcome for probe in alike if not probe.reused)
-    # A copy adds nothing, unless the run that it was copied from is gone.
-    counts.update({probe.outcome for probe in alike} - set(counts))
     probe = ([p for p in alike if p.outcome in FAILURES] or alike or attempts)[-1]
+    repeats = [other for other in alike if is_repeat(other, probe)]
+    counts = Counter(other.outcome for other in repeats if not other.reused)
+    # A copy adds nothing, unless the run that it was copied from is gone.
+    counts.update({other.outcome for other in repeats} - set(counts))
     went_wrong = probe.outcome not in ("pass", "skipped")
     return probe, Check(
         probe.name,

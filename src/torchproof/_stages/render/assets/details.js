@@ -6,11 +6,20 @@ const shortDigest = (digest) => digest?.slice(0, 12) ?? "none";
 const size = (bytes) =>
   bytes && (bytes < 1e9 ? `${Math.ceil(bytes / 1e6)} MB` : `${(bytes / 1e9).toFixed(1)} GB`);
 const pairs = (rows) =>
-  el("dl", { class: "pairs" }, rows.map(([k, v]) => [el("dt", {}, k), el("dd", {}, v || "unknown")]));
+  el(
+    "dl",
+    { class: "pairs" },
+    rows.map(([k, v]) => [el("dt", {}, k), el("dd", {}, v || "unknown")]),
+  );
 
 function openDialog(title, ...body) {
   const close = { type: "button", "aria-label": "Close", click: () => dialog.close() };
-  const header = el("header", {}, el("h2", { id: "details-title" }, title), el("button", close, "✕"));
+  const header = el(
+    "header",
+    {},
+    el("h2", { id: "details-title" }, title),
+    el("button", close, "✕"),
+  );
   fill(dialog, el("article", {}, header, body));
   dialog.showModal();
   dialog.scrollTop = 0;
@@ -25,10 +34,23 @@ function openCell(id) {
     el("p", {}, pill(entry.state), " ", sentence(markOf("state", entry.state).meaning)),
     section("Probes", observations.map(observation)),
     entry.install && section("Install", command(entry.install)),
-    section("Hashed lock", list(omitted.map((why) => `Partial: ${why}`), "caveats"), downloads(id)),
+    section(
+      "Hashed lock",
+      list(
+        omitted.map((why) => `Partial: ${why}`),
+        "caveats",
+      ),
+      downloads(id),
+    ),
     section("Notes in the lock", list(notes)),
     entry.lock_digest && section("Build", buildFacts(entry)),
-    section("History", list((entry.history ?? []).map((event) => past(event, entry)), "plain")),
+    section(
+      "History",
+      list(
+        (entry.history ?? []).map((event) => past(event, entry)),
+        "plain",
+      ),
+    ),
   );
   keepInUrl({ cell: id });
 }
@@ -59,13 +81,21 @@ const finding = (found) =>
   );
 
 function check({ name, outcome, reason, flaky, log }) {
-  const tally = flaky && Object.entries(flaky).map(([what, n]) => `${n} ${what}`).join(", ");
+  const tally =
+    flaky &&
+    Object.entries(flaky)
+      .map(([what, n]) => `${n} ${what}`)
+      .join(", ");
   const word = outcome === "pass" ? `${facts.outcomes.pass} pass` : facts.outcomes[outcome];
   return el(
     "tr",
     {},
     el("th", { scope: "row" }, name),
-    el("td", { class: `outcome ${outcome}` }, flaky ? `${markOf("state", "flaky").symbol} flaky` : word),
+    el(
+      "td",
+      { class: `outcome ${outcome}` },
+      flaky ? `${markOf("state", "flaky").symbol} flaky` : word,
+    ),
     el(
       "td",
       {},
@@ -80,7 +110,11 @@ const downloads = (id) =>
   (facts.downloads[id] ?? []).map(([name, install]) => {
     const folder = `locks/${encodeURIComponent(id)}`;
     const click = (event) => location.protocol === "file:" && saveFromDisk(event, folder, name);
-    const link = el("a", { href: `${folder}/${encodeURIComponent(name)}`, download: name, click }, `↓ ${name}`);
+    const link = el(
+      "a",
+      { href: `${folder}/${encodeURIComponent(name)}`, download: name, click },
+      `↓ ${name}`,
+    );
     return el("div", { class: "download" }, link, install && command(install));
   });
 
@@ -92,7 +126,9 @@ function saveFromDisk(event, folder, name) {
     const blob = new Blob([window.lockContents[name]], { type: "application/octet-stream" });
     el("a", { href: URL.createObjectURL(blob), download: name }).click();
   };
-  document.head.append(el("script", { src: `${folder}/contents.js`, load, error: () => location.assign(href) }));
+  document.head.append(
+    el("script", { src: `${folder}/contents.js`, load, error: () => location.assign(href) }),
+  );
 }
 
 function buildFacts({ build, download, lock_digest }) {
@@ -115,7 +151,11 @@ function buildFacts({ build, download, lock_digest }) {
 
 function past({ day, run, host, lock_digest, verdict, failed }, entry) {
   const earlier = `${facts.standings["earlier-lock"]}, ${shortDigest(lock_digest)}`;
-  const lock = !lock_digest ? facts.standings["not-from-lock"] : lock_digest === entry.lock_digest ? "this lock" : earlier;
+  const lock = !lock_digest
+    ? facts.standings["not-from-lock"]
+    : lock_digest === entry.lock_digest
+      ? "this lock"
+      : earlier;
   return [
     `${day}: `,
     el("b", {}, verdict, failed.length > 0 && ` (${failed.join(", ")})`),

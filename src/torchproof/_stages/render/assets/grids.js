@@ -4,7 +4,12 @@ function grid(corner, columns, rows) {
   if (!rows.length) return el("p", { class: "quiet" }, "No build matches the filters.");
   const heads = [corner, ...columns].map((head) => el("th", { scope: "col" }, head));
   const body = rows.map(([head, squares]) =>
-    el("tr", {}, el("th", { scope: "row" }, head), squares.map((square) => el("td", {}, square))),
+    el(
+      "tr",
+      {},
+      el("th", { scope: "row" }, head),
+      squares.map((square) => el("td", {}, square)),
+    ),
   );
   const table = el(
     "table",
@@ -27,7 +32,8 @@ function moveFocus(event) {
   if (!cell || !steps[event.key] || event.altKey || event.metaKey) return;
   event.preventDefault();
   const [down, right] = steps[event.key];
-  const next = event.currentTarget.rows[cell.parentElement.rowIndex + down]?.cells[cell.cellIndex + right];
+  const next =
+    event.currentTarget.rows[cell.parentElement.rowIndex + down]?.cells[cell.cellIndex + right];
   next?.querySelector("button")?.focus();
 }
 
@@ -45,8 +51,11 @@ const rowHead = ({ torch, variant, source, name }) => [
   " ",
   el("small", {}, [variant, source, name].filter(Boolean).join(" ")),
 ];
-const absenceKey = (cell, cuda) => [platformOf(cell), cell.source, cell.torch, cell.python, cuda].join();
-const absences = new Map(facts.table.no_build.map((absent) => [absenceKey(absent, absent.cuda), absent]));
+const absenceKey = (cell, cuda) =>
+  [platformOf(cell), cell.source, cell.torch, cell.python, cuda].join();
+const absences = new Map(
+  facts.table.no_build.map((absent) => [absenceKey(absent, absent.cuda), absent]),
+);
 
 function buildGrid(builds, everyCell) {
   const pythons = unique(everyCell.map(({ cell }) => cell.python)).sort(compareVersions);
@@ -54,12 +63,21 @@ function buildGrid(builds, everyCell) {
     const entry = row.find(({ cell }) => cell.python === python);
     const cell = { ...row[0].cell, python };
     const place = describe(cell);
-    if (entry) return square("state", entry.state, place, () => openCell(entry.id), { "data-cell": entry.id });
-    const absent = absences.get(absenceKey(cell, cell.variant)) ?? absences.get(absenceKey(cell, "all"));
+    if (entry)
+      return square("state", entry.state, place, () => openCell(entry.id), {
+        "data-cell": entry.id,
+      });
+    const absent =
+      absences.get(absenceKey(cell, cell.variant)) ?? absences.get(absenceKey(cell, "all"));
     if (!absent) return square("state", "unknown", place);
-    return square("state", "no-build", place, () => openDialog(place, el("p", {}, `No build: ${absent.reason}`)));
+    return square("state", "no-build", place, () =>
+      openDialog(place, el("p", {}, `No build: ${absent.reason}`)),
+    );
   };
-  const rows = builds.map((row) => [rowHead(row[0].cell), pythons.map((python) => at(row, python))]);
+  const rows = builds.map((row) => [
+    rowHead(row[0].cell),
+    pythons.map((python) => at(row, python)),
+  ]);
   return grid("torch \\ Python", pythons, rows);
 }
 
@@ -73,7 +91,9 @@ function gpuGrid(builds) {
     return square("support", mark.name, place, () => openCell(having(mark).id));
   };
   const head = (capability) => {
-    const title = Object.keys(facts.cards).filter((card) => facts.cards[card] === capability).join(", ");
+    const title = Object.keys(facts.cards)
+      .filter((card) => facts.cards[card] === capability)
+      .join(", ");
     return el("span", { title }, capability, el("small", {}, facts.examples[capability]));
   };
   const rows = builds
@@ -92,11 +112,18 @@ function checkpointGrid(exchanges) {
   const at = (reader, writer) => {
     const exchange = found.get(`${reader} ${writer}`);
     const place = `torch ${reader} loading from ${writer}`;
-    if (!exchange) return square("state", "unknown", place, () => openDialog(place, el("p", {}, "Not tried.")));
-    const formats = Object.entries(exchange.formats).map(([name, outcomes]) => [name, outcomes.join("; ")]);
+    if (!exchange)
+      return square("state", "unknown", place, () => openDialog(place, el("p", {}, "Not tried.")));
+    const formats = Object.entries(exchange.formats).map(([name, outcomes]) => [
+      name,
+      outcomes.join("; "),
+    ]);
     return square("exchange", exchange.state, place, () => openDialog(place, pairs(formats)));
   };
-  const rows = side("reader").map((reader) => [el("b", {}, reader), writers.map((w) => at(reader, w))]);
+  const rows = side("reader").map((reader) => [
+    el("b", {}, reader),
+    writers.map((w) => at(reader, w)),
+  ]);
   return grid("loads \\ saved", writers, rows);
 }
 

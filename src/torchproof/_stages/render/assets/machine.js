@@ -20,13 +20,17 @@ function cardNamed(name) {
 }
 
 function capabilityOf(name) {
-  const given = name.match(/^(\d{1,2})\.(\d)$/) ?? name.match(/^(?:sm|compute)_?(\d{1,2})(\d)[af]?$/i);
+  const given =
+    name.match(/^(\d{1,2})\.(\d)$/) ?? name.match(/^(?:sm|compute)_?(\d{1,2})(\d)[af]?$/i);
   return given ? `${Number(given[1])}.${given[2]}` : facts.cards[cardNamed(name)];
 }
 
 // The machine that pick() takes, or what is wrong with the form.
 function readMachine(form) {
-  const names = form.gpu.split(/[,+]/).map((name) => name.trim()).filter((n) => !/^(none)?$/i.test(n));
+  const names = form.gpu
+    .split(/[,+]/)
+    .map((name) => name.trim())
+    .filter((n) => !/^(none)?$/i.test(n));
   const unknown = names.find((name) => !facts.guide.capabilities.includes(capabilityOf(name)));
   if (unknown) {
     const advice = "Choose a card from the list, or give its compute capability, such as 8.6.";
@@ -52,7 +56,9 @@ function readSmi(pasted) {
   const text = pasted.replace(/(TX [1-5][06]\d)\.\.\./g, "$10"); // "RTX 208..." is cut short
   let names = SMI_NAMES.flatMap((form) => [...text.matchAll(form)].map((match) => match[1].trim()));
   if (!names.length) {
-    names = text.split(/[,\n]/).filter((field) => /^[^|]{0,60}$/.test(field) && /^\s*[a-z]/i.test(field));
+    names = text
+      .split(/[,\n]/)
+      .filter((field) => /^[^|]{0,60}$/.test(field) && /^\s*[a-z]/i.test(field));
     names = names.filter((field) => !/^\s*GPU-/.test(field) && cardNamed(field));
   }
   const driver =

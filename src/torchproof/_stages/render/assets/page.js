@@ -19,7 +19,12 @@ function fill(node, ...children) {
 }
 
 const list = (items, kind = "") =>
-  items.length > 0 && el("ul", { class: kind }, items.map((item) => el("li", {}, item)));
+  items.length > 0 &&
+  el(
+    "ul",
+    { class: kind },
+    items.map((item) => el("li", {}, item)),
+  );
 const unique = (items) => [...new Set(items)];
 const numbers = (version) => version.split(".").map((part) => parseInt(part, 10) || 0);
 const platformOf = (cell) => `${cell.os}-${cell.arch}`;
@@ -63,7 +68,12 @@ function command(text) {
     }
     setTimeout(() => (target.textContent = "Copy"), 1500);
   };
-  return el("div", { class: "command" }, code, el("button", { type: "button", click: copy }, "Copy"));
+  return el(
+    "div",
+    { class: "command" },
+    code,
+    el("button", { type: "button", click: copy }, "Copy"),
+  );
 }
 
 const fromUrl = (name) => new URLSearchParams(location.search).get(name);

@@ -36,7 +36,10 @@ function weakestOf(fits) {
 }
 
 function caveatsOf(objections, machine) {
-  const unchecked = { glibc: !machine.glibc, driver: machine.capabilities.length && !machine.driver };
+  const unchecked = {
+    glibc: !machine.glibc,
+    driver: machine.capabilities.length && !machine.driver,
+  };
   const stands = (each) => holds(each, machine) || (isFatal(each) && unchecked[each.part]);
   return unique(objections.filter(stands).map((each) => each.text));
 }

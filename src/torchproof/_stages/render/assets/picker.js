@@ -10,10 +10,15 @@ function showAnswer(form) {
   if (machine.problem) return fill($("answer"), el("p", { class: "problem" }, machine.problem));
   const { choices, rejected } = pick(machine);
   const [best] = choices;
-  const isNewer = ({ entry }) => !best || compareVersions(entry.cell.torch, best.entry.cell.torch) > 0;
+  const isNewer = ({ entry }) =>
+    !best || compareVersions(entry.cell.torch, best.entry.cell.torch) > 0;
   fill(
     $("answer"),
-    el("p", { class: "eyebrow" }, `${best ? "Best build" : "No build fits"} · ${summarise(machine)}`),
+    el(
+      "p",
+      { class: "eyebrow" },
+      `${best ? "Best build" : "No build fits"} · ${summarise(machine)}`,
+    ),
     best ? [bestChoice(best), alternatives(choices, isNewer)] : noFit(rejected),
     reasons(best ? "Why not newer" : "Why not", rejected.filter(isNewer)),
   );
@@ -21,9 +26,13 @@ function showAnswer(form) {
 
 function summarise({ names, driver }) {
   const cards = names.map((name) =>
-    cardNamed(name) ? `${cardNamed(name)} (${capabilityOf(name)})` : `compute capability ${capabilityOf(name)}`,
+    cardNamed(name)
+      ? `${cardNamed(name)} (${capabilityOf(name)})`
+      : `compute capability ${capabilityOf(name)}`,
   );
-  return [unique(cards).join(" + ") || "no GPU", driver && `driver ${driver}`].filter(Boolean).join(", ");
+  return [unique(cards).join(" + ") || "no GPU", driver && `driver ${driver}`]
+    .filter(Boolean)
+    .join(", ");
 }
 
 const bestChoice = ({ entry, evidence, basis, caveats }) =>
