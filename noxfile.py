@@ -58,6 +58,13 @@ def tests(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def slurm(session: nox.Session) -> None:
+    """Start a one-node Slurm on loopback and test against it. Needs root and Slurm's daemons."""
+    install(session, "test")
+    session.run("pytest", "-m", "slurm", *session.posargs, env={"TORCHPROOF_NEEDS_SLURM": "1"})
+
+
+@nox.session(default=False)
 def lint(session: nox.Session) -> None:
     """Check style, types and the direction of imports."""
     install(session, "lint")

@@ -143,7 +143,7 @@ def test_a_conflict_says_who_wants_what_and_what_resolves(lock, index):
     index.add(wheel("kernels", "2", requires=["torch==2.1.2"]))
     with pytest.raises(ConflictError) as caught:
         lock("2.1.2", "kernels==1")
-    assert "kernels==1 depends on torch==2.0.1" in caught.value.cause
+    assert "this cell has torch 2.1.2 and kernels<=1 depends on torch==2.0.1" in caught.value.cause
     assert (
         caught.value.remedy == "These resolve: kernels==2 in place of kernels==1; or torch 2.0.1."
     )

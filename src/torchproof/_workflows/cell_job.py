@@ -1,7 +1,7 @@
 """One cell's work: which probes to run in a built environment, and the result."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,6 +16,8 @@ from torchproof._stages.probing import Exchange, Probe, probe_variables, run_pro
 from torchproof._system.files import cache_dir
 from torchproof._system.redact import publishable
 
+Finished = Callable[[Host, CellResult], None]
+
 log = logging.getLogger(__name__)
 
 
@@ -27,6 +29,7 @@ class CellJob:
     timeout: float | None
     known: dict[str, ProbeResult] = field(default_factory=dict)  # these need not run again
     known_findings: tuple[Finding, ...] = ()
+    known_host: Host | None = None  # where they were seen
 
     @property
     def due(self) -> list[Probe]:
@@ -51,9 +54,10 @@ class CellJob:
             self.lock.packages,
         )
 
-    def not_done(self, cause: str) -> CellResult:
+    def not_done(self, error: Exception) -> CellResult:
         """Our own failure: each probe that was due ends in `error`."""
-        cause = publishable(cause, _own_places())
+        log.error("%s could not be tested\n%s", self.lock.cell.id, error)
+        cause = publishable(str(error), _own_places())
         errors = [ProbeResult(probe.name, "error", 0.0, cause, probe.version) for probe in self.due]
         return replace(self.result(errors), note=cause)
 

@@ -18,14 +18,19 @@ class EarlierResults:
 
     def __init__(self, runs: Iterable[Run], origin: str, host: Host | None) -> None:
         """With no `host`, any will do: a scheduler chooses the node, not we."""
-        self._results: defaultdict[tuple[str, str | None], list[CellResult]] = defaultdict(list)
+        self._seen = defaultdict[tuple[str, str | None], list[tuple[Host, CellResult]]](list)
         for run in runs:
             if run.origin == origin and host in (None, run.host):
                 for result in run.cells:
-                    self._results[result.id, result.lock_digest].append(result)
+                    self._seen[result.id, result.lock_digest].append((run.host, result))
 
     def applied_to(self, job: CellJob) -> CellJob:
-        results = self._results[job.lock.cell.id, job.lock.digest]
+        seen = self._seen[job.lock.cell.id, job.lock.digest]
+        if not seen:
+            return job
+        # A job that was lost is filed under the host that submitted it, and proves nothing.
+        host = max(reversed(seen), key=lambda pair: not pair[1].note)[0]
+        results = [result for where, result in seen if where == host]
         latest = {probe.name: probe for result in results for probe in result.probes}
         known = {
             probe.name: replace(latest[probe.name], reused=True)
@@ -37,8 +42,8 @@ class EarlierResults:
             known = {}  # the others may have been skipped on its word
         elif due - {EXCHANGE}:
             known.pop(IMPORT, None)  # it tells which of the others can run
-        findings = results[-1].findings if results else ()
-        return dataclasses.replace(job, known=known, known_findings=findings)
+        findings = results[-1].findings
+        return dataclasses.replace(job, known=known, known_findings=findings, known_host=host)
 
 
 def unread_peers(job: CellJob, exchanged: ProbeResult) -> set[str]:

@@ -20,7 +20,7 @@ from torchproof._stages.records.runs import new_run, read_runs
 from torchproof._stages.results.diff import compare
 from torchproof._stages.store import Store
 from torchproof._system.files import cache_dir, shown
-from torchproof._workflows.cell_job import CellJob, not_run
+from torchproof._workflows.cell_job import CellJob, Finished, not_run
 from torchproof._workflows.lock import Locked
 from torchproof._workflows.plan import Plan
 from torchproof._workflows.report import write_report
@@ -29,7 +29,7 @@ from torchproof._workflows.run_here import run_here
 from torchproof._workflows.run_record import Recorder
 from torchproof._workflows.run_select import choose_cells, locks_for_run, plan_for_run
 
-Executor = Callable[[Sequence[CellJob], Store, Host, Callable[[Host, CellResult], None]], None]
+Executor = Callable[[Sequence[CellJob], Store, Host, Finished], None]
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ class RunOptions:
     force: bool = False
     locked: bool = False
     command: Sequence[str] = ()
-    executor: Executor | None = None  # None: this machine
+    slurm: bool = False
 
 
 @dataclass(frozen=True)
@@ -57,26 +57,37 @@ def run_matrix(config: Config, options: RunOptions) -> RunOutcome:
     earlier_runs = read_runs(config.reports)
     host, store = detect_host(), Store(config.mirrors, disk_budget=config.disk_budget)
     with store.in_use():
+        executor, origin = _executor(config, store, slurm=options.slurm)
         plan = plan_for_run(config, locked=options.locked)
         cells = choose_cells(plan, options.only, options.shard)
         locks = locks_for_run(plan, cells, locked=options.locked)
         usable = [each.lock for each in locks if each.lock and each.cell.platform == host.platform]
         jobs = [_job(plan, lock, probes[plan.cells[lock.cell].probes]) for lock in usable]
         if not options.force:
-            earlier = EarlierResults(earlier_runs, store.origin, None if options.executor else host)
+            earlier = EarlierResults(earlier_runs, origin, None if options.slurm else host)
             jobs = [earlier.applied_to(job) for job in jobs]
-        recorder = Recorder(config.reports, store.origin)
-        _execute(jobs, options.executor or run_here, store, host, recorder)
+        recorder = Recorder(config.reports, origin)
+        _execute(jobs, executor, store, host, recorder)
     if recorder.runs or any(each.written for each in locks) or not _has_table(config):
         write_report(config, site=False)
     results = {job.lock.cell.id: job.result() for job in jobs if not job.due}
     results |= {cell_id: result for cell_id, (_, result) in recorder.results.items()}
-    run = next(iter(recorder.runs.values()), None) or new_run(host, store.origin)
+    run = recorder.main_run or new_run((jobs[0].known_host if jobs else None) or host, origin)
     run = replace(run, cells=tuple(results.get(e.cell.id) or _left_out(e) for e in locks))
     failed_steps = [*plan.failures, *(each.error for each in locks if each.error)]
     code, remarks = _judge(config, list(results.values()), run, earlier_runs)
     code = worst([code, *(error.exit_code for error in failed_steps)])
     return RunOutcome(run, list(recorder.paths), code, remarks)
+
+
+def _executor(config: Config, store: Store, *, slurm: bool) -> tuple[Executor, str]:
+    """With the runs' origin: a result from the login node must not stand in for a GPU node's."""
+    if not slurm:
+        return run_here, store.origin
+    from torchproof._workflows.run_slurm import SlurmExecutor  # slow to import
+
+    cluster = SlurmExecutor(config.slurm)
+    return cluster.execute, store.origin + cluster.place
 
 
 def _probes_by_names(
@@ -123,11 +134,11 @@ def _execute(
 
 
 def _revisit(job: CellJob, recorder: Recorder) -> CellJob | None:
-    result = recorder.results[job.lock.cell.id][1] if job.due else job.result()
+    host, result = recorder.results[job.lock.cell.id] if job.due else (job.known_host, job.result())
     known = {probe.name: probe for probe in result.probes}
     if EXCHANGE not in known or not unread_peers(job, known.pop(EXCHANGE)):
         return None
-    return dataclasses.replace(job, known=known, known_findings=result.findings)
+    return dataclasses.replace(job, known=known, known_findings=result.findings, known_host=host)
 
 
 def _has_table(config: Config) -> bool:

@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
 
 from torchproof._errors import ToolError
@@ -11,14 +11,12 @@ from torchproof._model.host import Host
 from torchproof._model.result import CellResult
 from torchproof._stages.store import Store
 from torchproof._system import threads
-from torchproof._workflows.cell_job import CellJob, probe_cell
+from torchproof._workflows.cell_job import CellJob, Finished, probe_cell
 
 log = logging.getLogger(__name__)
 
 
-def run_here(
-    jobs: Sequence[CellJob], store: Store, host: Host, finished: Callable[[Host, CellResult], None]
-) -> None:
+def run_here(jobs: Sequence[CellJob], store: Store, host: Host, finished: Finished) -> None:
     leases = [contextlib.ExitStack() for _ in jobs]
     builds: dict[int, Future[Environment]] = {}
 
@@ -40,8 +38,7 @@ def run_here(
                 log.info("probing %s (%d of %d)", job.lock.cell.id, number + 1, len(jobs))
                 result = _probe(job, environment, store, host)
             except (ToolError, OSError) as error:
-                log.error("%s could not be tested\n%s", job.lock.cell.id, error)
-                result = job.not_done(str(error))
+                result = job.not_done(error)
             finished(host, result)
             leases[number].close()
 

@@ -16,6 +16,15 @@ class Recorder:
         self.paths: dict[Path, None] = {}
         self.results: dict[str, tuple[Host, CellResult]] = {}
 
+    @property
+    def main_run(self) -> Run | None:
+        """That of the host which gave the most verdicts."""
+
+        def verdicts(run: Run) -> int:
+            return sum(cell.verdict != "untested" for cell in run.cells)
+
+        return max(self.runs.values(), key=verdicts, default=None)
+
     def record(self, host: Host, result: CellResult) -> None:
         """A later result for a cell replaces its earlier one in the same run."""
         run = self.runs.get(host.id) or new_run(host, self._origin)

@@ -13,6 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--force", action="store_true", help="also rerun cells that are unchanged")
     add("--locked", action="store_true", help="refuse a missing or stale lock; never relock")
     add("--shard", type=_shard, metavar="I/N", help="part I of this OS's cells, split N ways")
+    add("--executor", choices=("local", "slurm"), default="local", help="where the probes run")
     add("command", nargs="*", metavar="-- COMMAND", help="run in each cell, as one more probe")
 
 
@@ -22,9 +23,9 @@ def execute(args: argparse.Namespace) -> ExitCode:
     from torchproof._workflows.run import RunOptions, run_matrix
 
     config = load_config(args.config)
-    outcome = run_matrix(
-        config, RunOptions(args.only, args.shard, args.force, args.locked, args.command)
-    )
+    slurm = args.executor == "slurm"
+    chosen = RunOptions(args.only, args.shard, args.force, args.locked, args.command, slurm)
+    outcome = run_matrix(config, chosen)
     if args.json:
         print_json(outcome.run)
     else:

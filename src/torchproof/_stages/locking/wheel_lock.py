@@ -199,6 +199,19 @@ class WheelLocking:
             if limit.specifier and limit.package in conflict.packages
         ]
         cause = re.sub(r" @ file://\S+", "", "\n".join([conflict.cause, *ours]))
+        fixed = {name: release.version for name, release in self._chosen.items()} | {
+            **self._provided
+        }
+        for name, version in fixed.items():
+            # The resolver was shown one version of these, and takes it for all there is.
+            claim = (
+                rf"there (?:is no version|are no versions) of {name}[=<>!{{][^ ]*(?:, [<>][^ ]*)*"
+            )
+            cause = re.sub(
+                rf"{claim}|only {name}[=<>][^ ]* is available",
+                f"this cell has {name} {version}",
+                cause,
+            )
         return ConflictError(cause, packages=conflict.packages, remedy=conflict.remedy)
 
     def _as_lock(self, releases: list[Release]) -> Lock:

@@ -103,7 +103,7 @@ class Planner:
         everywhere = self._everywhere(absent.source, absent.cuda)
         nearby = Nearby(
             releases=sorted(everywhere),
-            releases_here=sorted(here),
+            releases_here=sorted(version for version in here if version in everywhere),
             targets=everywhere.get(version, []) if version else [],
             variants=self._variants(absent.source, here.get(version, [])) if version else [],
             as_of=self.as_of,

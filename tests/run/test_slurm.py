@@ -1,0 +1,97 @@
+import json
+import os
+import signal
+import subprocess
+import time
+
+import pytest
+
+from support import slurm_cluster
+from support.cli import COMMAND
+from support.wheels import torch_wheel
+
+pytestmark = [pytest.mark.slurm, pytest.mark.xdist_group("slurm")]
+
+# Notes each job, and stays in it for as long as a file tells it to.
+TORCH = """
+import os, pathlib, time
+__version__ = {version!r}
+folder = pathlib.Path({folder!r})
+with open(folder / ("job-" + __version__), "a") as jobs:
+    print(os.environ["SLURM_JOB_ID"], file=jobs)
+while (folder / ("hold-" + __version__)).exists():
+    time.sleep(0.1)
+raise ImportError("a stand-in")
+"""
+
+
+@pytest.fixture(scope="module")
+def slurm_conf():
+    if reason := slurm_cluster.why_not():
+        (pytest.fail if os.environ.get("TORCHPROOF_NEEDS_SLURM") else pytest.skip)(reason)
+    with slurm_cluster.cluster() as config:
+        yield config
+
+
+@pytest.fixture
+def on_slurm(project, index, slurm_conf, monkeypatch):
+    monkeypatch.setenv("SLURM_CONF", str(slurm_conf))
+    for version in ("2.5.1", "2.6.0"):
+        source = TORCH.format(version=version, folder=str(project.folder))
+        index.add(torch_wheel(version, files={"torch/__init__.py": source}))
+    slurm = '[slurm]\npartition = "main"\nminutes = 10'
+    project.configure('fail-on = "never"', slurm, torch=[">=2.5"], probes=["import"])
+    return project
+
+
+def start_and_hold(project):
+    """Gives the run, and the job of the cell that is held midway."""
+    project.write("hold-2.6.0", "")
+    command = [*COMMAND, "run", "--json", "--executor", "slurm"]
+    running = subprocess.Popen(command, cwd=project.folder, stdout=subprocess.PIPE)
+    while not jobs_of(project, "2.6.0"):
+        assert running.poll() is None
+        time.sleep(0.1)
+    return running, jobs_of(project, "2.6.0")[0]
+
+
+def jobs_of(project, version):
+    path = project.folder / f"job-{version}"
+    return path.read_text().split() if path.exists() else []
+
+
+def outcomes(run):
+    return [cell["probes"][0]["outcome"] for cell in run["cells"]]
+
+
+def test_a_cancelled_job_is_an_error_and_the_rerun_does_only_that_cell(on_slurm):
+    running, job = start_and_hold(on_slurm)
+    subprocess.run(["scancel", job], check=True)
+    first = json.loads(running.communicate(timeout=300)[0])
+    assert (running.returncode, outcomes(first)) == (3, ["fail", "error"])
+    assert first["cells"][1]["verdict"] == "untested"
+    assert "CANCELLED" in first["cells"][1]["note"]
+    (on_slurm.folder / "hold-2.6.0").unlink()
+    assert outcomes(on_slurm("run", "--json", "--executor", "slurm").json) == ["fail", "fail"]
+    assert [len(set(jobs_of(on_slurm, v))) for v in ("2.5.1", "2.6.0")] == [1, 2]
+
+
+def test_ctrl_c_cancels_the_jobs(on_slurm):
+    running, job = start_and_hold(on_slurm)
+    running.send_signal(signal.SIGINT)
+    running.communicate(timeout=120)
+    state = subprocess.check_output(["squeue", "-t", "all", "-j", job, "-ho", "%T"], text=True)
+    assert (running.returncode, state.strip()) in [(130, "CANCELLED"), (130, "COMPLETING")]
+
+
+def test_a_users_probe_runs_in_the_job(on_slurm):
+    on_slurm.configure()
+    on_slurm.write("check.py", "import os\nassert os.environ['SLURM_JOB_ID']")
+    assert outcomes(on_slurm("run", "--json", "--executor", "slurm").json) == ["pass"]
+
+
+def test_a_job_that_slurm_refuses_is_no_verdict(on_slurm):
+    on_slurm.configure(below='[slurm]\npartition = "nowhere"')
+    ran = on_slurm("run", "--json", "--executor", "slurm", code=3)
+    assert outcomes(ran.json) == ["error"]
+    assert "partition" in ran.stderr
