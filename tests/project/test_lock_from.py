@@ -119,3 +119,11 @@ def test_a_files_index_adds_packages_and_shadows_none(stocked, tmp_path):
     assert ran.json["cells"][0]["packages"] == {"inhouse": "1.0", "six": "2.0", "torch": "2.1.2"}
     written = [path.read_text() for path in (tmp_path / "out").iterdir()]
     assert not mentions([ran.output, *written], "hunter2")
+
+
+def test_an_unreachable_pytorch_index_is_no_verdict(stocked, tmp_path):
+    stocked.fail("^/whl", 403)
+    write(tmp_path, "torch==2.1.2+cu118")
+    config = f'matrix.from = ["deps"]\nindexes.pytorch = "{stocked.pytorch_url}"'
+    write(tmp_path, config, "torchproof.toml")
+    assert "--source pypi" in torchproof("lock", cwd=tmp_path, code=3).stderr

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from torchproof._errors import NetworkError
 from torchproof._model.cell import Cell, Source, cuda_of_variant
 from torchproof._model.companions import companion_version
 from torchproof._model.config import Request
@@ -157,15 +158,27 @@ class Chooser:
         return self._request.source or ("pytorch" if wishes.pytorch_index and offered else "pypi")
 
     def _ask(self, python: str, torch: str) -> Answer:
-        request, wishes = self._request, self._wishes(python)
+        wishes = self._wishes(python)
         source = self._source(wishes)
-        asked = replace(request, python=python, torch=torch, source=source, from_files=())
+        asked = replace(self._request, python=python, torch=torch, source=source, from_files=())
+        try:
+            return self._one_variant(asked, wishes.variant.value if wishes.variant else "")
+        except NetworkError as error:
+            if source != "pytorch" or self._request.source:
+                raise
+            remedy = (
+                f"{wishes.pytorch_index} calls for the PyTorch index. For PyPI's build, "
+                "pass --source pypi; to use a mirror, set `pytorch` under [indexes] in a config."
+            )
+            raise NetworkError(error.cause, where=error.where, remedy=remedy) from None
+
+    def _one_variant(self, asked: Request, variant: str) -> Answer:
+        request = self._request
         if not request.torch:
             asked = replace(asked, newest_only=True)
         if request.cuda:
             return self._trimmed(self._planner.answer(asked))
-        variant = wishes.variant.value if wishes.variant else ""
-        if source != "pypi" and variant.startswith("c"):
+        if asked.source != "pypi" and variant.startswith("c"):
             found = self._planner.answer(replace(asked, cuda=variant))
             if found.cells:
                 return self._trimmed(found)
