@@ -8,6 +8,7 @@ from support.cli import PYTHON
 from support.store import (
     SUBDIR,
     cache_bytes,
+    cache_files,
     conda_package,
     lock_of,
     output_of,
@@ -77,6 +78,17 @@ def test_conda_downloads_retry_and_keep_no_credentials(index, channel, conda_loc
     index.fail(name, "cut", times=1)
     with store.lease(conda_lock) as environment:
         assert "s3cr3t" not in next(environment.root.glob("conda-meta/*.json")).read_text()
+
+
+def test_a_private_channel_is_read_and_its_credentials_are_not_kept(index, channel, conda_lock):
+    index.credentials = "me:s3cr3t@word"
+    listing = (channel / SUBDIR / "repodata.json").read_bytes()
+    index.add(Wheel("", "", "repodata.json", listing), folder=f"forge/{SUBDIR}")
+    url = index.root.replace("://", "://me:s3cr3t%40word@") + "/forge"
+    assert [record.file_name for record in conda.query(url, [SUBDIR], ["base"])] == [
+        conda_lock.conda_pins[0].filename
+    ]
+    assert [path for path in cache_files() if b"s3cr3t" in path.read_bytes()] == []
 
 
 @posix_only

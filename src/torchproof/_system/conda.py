@@ -4,10 +4,14 @@ py-rattler is imported on use, since most commands never need it.
 """
 
 import asyncio
+import atexit
 import contextlib
+import functools
 import json
 import os
+import shutil
 import sys
+import tempfile
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -51,8 +55,11 @@ def channel_url(mirrors: Mirrors, name: str = CONDA_FORGE) -> str:
     return Channel(name).base_url.rstrip("/")
 
 
-def gateway() -> "rattler.Gateway":
-    """Reads channels with the user's certificates and proxies, and caches their listings."""
+def gateway(*urls: str) -> "rattler.Gateway":
+    """Reads channels with the user's certificates and proxies, and caches their listings.
+
+    Pass the channels' addresses: py-rattler writes them into its cache, credentials and all.
+    """
     from rattler import Client, Config, Gateway
 
     chosen, connection = _conda_settings(), settings.connection()
@@ -65,7 +72,9 @@ def gateway() -> "rattler.Gateway":
         if proxy := _entry(chosen, "proxy_servers", scheme) or connection.proxy:
             lines.append(f"{scheme} = {json.dumps(proxy)}")
     client = Client.from_config(Config.from_toml("\n".join(lines)))
-    return Gateway(conda_cache_dir() / "repodata", client=client)
+    private = any(hide_secrets(url) != url for url in urls)
+    folder = _passing_folder() if private else conda_cache_dir() / "repodata"
+    return Gateway(folder, client=client)
 
 
 def wait(start: Callable[[], Awaitable[Result]]) -> Result:
@@ -88,7 +97,7 @@ def query(url: str, subdirs: list[str], specs: list[str]) -> "list[rattler.RepoD
 
     platforms = [Subdir(subdir) for subdir in subdirs]
     try:
-        found = wait(lambda: gateway().query([Channel(url)], platforms, specs, recursive=False))
+        found = wait(lambda: gateway(url).query([Channel(url)], platforms, specs, recursive=False))
     except GatewayError as error:
         raise unreachable(url, error) from None
     return [record for records in found for record in records]
@@ -100,6 +109,14 @@ def unreachable(url: str, error: Exception) -> NetworkError:
         where=hide_secrets(url),
         remedy="Check the network and your channel, proxy and certificate settings, then retry.",
     )
+
+
+@functools.cache
+def _passing_folder() -> Path:
+    """Readable by this user alone, and gone when the process ends."""
+    folder = tempfile.mkdtemp(prefix="torchproof-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
 
 
 def _as_url(location: object) -> str:

@@ -8,6 +8,7 @@ import shutil
 import stat
 import sys
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from torchproof._errors import ToolError
@@ -15,6 +16,8 @@ from torchproof._system.files import cache_dir
 
 FULL_REMEDY = "Free some space, or set TORCHPROOF_CACHE to a folder on a larger disk."
 BYTECODE = "__pycache__"
+
+_FILES_A_TURN = 200
 
 
 class DiskFullError(ToolError):
@@ -115,16 +118,17 @@ def remove_tree(folder: Path) -> int:
     """The bytes freed. What can't go, such as a file in use on Windows, is left for next time."""
     if folder.is_symlink():
         return 0
-    root, freed, folders = long_path(folder), 0, [""]
+    root, folders = long_path(folder), [""]
+    files: list[tuple[str, os.stat_result]] = []
     _allow_removal(root)
     for name, status in walk(folder):
-        path = os.path.join(root, name)
         if stat.S_ISDIR(status.st_mode):
             folders.append(name)
             if status.st_mode & stat.S_IRWXU != stat.S_IRWXU:
-                _allow_removal(path)
-        elif _unlink(path) and status.st_nlink == 1:
-            freed += allocated(status)
+                _allow_removal(os.path.join(root, name))
+        else:
+            files.append((os.path.join(root, name), status))
+    freed = sum(_unlink_all(files))
     for name in reversed(folders):
         with contextlib.suppress(OSError):
             size = allocated(os.lstat(os.path.join(root, name)))
@@ -136,6 +140,17 @@ def remove_tree(folder: Path) -> int:
 def _allow_removal(path: str) -> None:
     with contextlib.suppress(OSError):
         os.chmod(path, stat.S_IRWXU)
+
+
+def _unlink_all(files: list[tuple[str, os.stat_result]]) -> list[int]:
+    """On several threads, since each removal can wait for the disk."""
+
+    def unlink(start: int) -> int:
+        share = files[start : start + _FILES_A_TURN]
+        return sum(allocated(s) for path, s in share if _unlink(path) and s.st_nlink == 1)
+
+    with ThreadPoolExecutor(8) as pool:
+        return list(pool.map(unlink, range(0, len(files), _FILES_A_TURN)))
 
 
 def _unlink(path: str) -> bool:

@@ -40,13 +40,16 @@ def prune(keep: int = 0) -> int:
     """Remove what is not in use until the cache is no larger than `keep`; the bytes freed."""
     if not any(folder.exists() for folder in (disk.store_dir(), *run_files.folders())):
         return 0
-    excess, freed = cache_size() - keep if keep else None, 0
+    size = cache_size()
+    if keep and size <= keep:
+        return 0
     with disk.explained():
+        freed = run_files.clear()
         for step in evictions():
             freed += step
-            if excess is not None and freed >= excess:
-                return freed
-        return freed + run_files.clear()
+            if keep and size - freed <= keep:
+                break
+    return freed
 
 
 def _entry(slot: shelf.Slot) -> Entry | None:

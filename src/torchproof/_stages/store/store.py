@@ -78,15 +78,19 @@ class Store:
     def private_copy(self, environment: Environment) -> Iterator[Environment]:
         """A throwaway copy, with pip, of an environment that is leased meanwhile."""
         slot = shelf.Slot.holding(environment.root)
-        with contextlib.ExitStack() as stack:
+        with disk.explained():
+            self._space.make_room_for_copy(copies.copy_size(environment.root))
+            root = slot.new_folder()
+        copy = _environment(root, conda=environment.kind == "conda")
+        try:
             with disk.explained():
-                self._space.make_room_for_copy(copies.copy_size(environment.root))
-                root = slot.new_folder()
-                stack.callback(disk.remove_tree, root)
                 copies.copy_environment(environment.root, root)
-                copy = _environment(root, conda=environment.kind == "conda")
                 copies.add_pip(copy, self._mirrors)
             yield copy
+        except Exception:  # Ctrl-C doesn't wait for this; the next lease or prune does it
+            disk.remove_tree(root)
+            raise
+        disk.remove_tree(root)
 
     def _build(self, lock: Lock, root: Path, interpreter: Path | None) -> None:
         self._space.make_room(lock)

@@ -41,7 +41,7 @@ def _solve(python: str, mirrors: Mirrors) -> list[CondaPin]:
             lambda: solve(
                 [Channel(url)],
                 [f"python {python}.*"],
-                conda.gateway(),
+                conda.gateway(url),
                 [Subdir.current(), Subdir("noarch")],
                 virtual_packages=VirtualPackage.detect(),
                 constraints=[abi],
