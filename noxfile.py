@@ -72,3 +72,10 @@ def lint(session: nox.Session) -> None:
     session.run("ruff", "format", "--check")
     session.run("mypy")
     session.run("lint-imports", "--no-logo")
+
+
+@nox.session(default=False)
+def bench(session: nox.Session) -> None:
+    """Time torchproof against nox with pip and with uv. Downloads about 40 GB."""
+    install(session, "test")
+    session.run("python", "-m", "bench", *session.posargs)
