@@ -47,6 +47,10 @@ def decode(chunks: Iterable[bytes]) -> Iterator[str]:
     """The first chunk decides the encoding."""
     decoder = None
     for chunk in chunks:
+        if decoder is None and chunk.startswith(bytes(8)):  # a log emptied under its writer
+            chunk = chunk.lstrip(b"\0")
+        if not chunk:
+            continue
         decoder = decoder or codecs.getincrementaldecoder(guess_encoding(chunk))("replace")
         yield decoder.decode(chunk)
 
@@ -74,6 +78,6 @@ def _clean(text: str) -> str:
         text = text.replace(written, meant)
     if "](http" in text:
         text = _LINK.sub(r"\1", text)
-    if any(entity in text for entity in ("&gt;", "&quot;", "&#", "&amp;")):
+    if any(entity in text for entity in ("&gt;", "&lt;", "&quot;", "&#", "&amp;")):
         text = re.sub(r"&#?\w{2,6};", lambda entity: html.unescape(entity[0]), text)
     return _PREFIXES.sub("\n", text)
