@@ -88,6 +88,18 @@ def test_gpus_hidden_on_purpose_are_no_fault(env, tmp_path):
     assert env.examine(CUDA_VISIBLE_DEVICES="", **machine(tmp_path, A100, code=100)).findings == ()
 
 
+@pytest.mark.parametrize(
+    ("error", "code", "expected"),
+    [
+        ("Driver Not Loaded", 100, []),
+        ("Driver/library version mismatch", 804, ["driver-library-mismatch"]),
+    ],
+)
+def test_a_driver_that_lists_no_gpu(env, tmp_path, error, code, expected):
+    seen = env.examine(**machine(tmp_path, version=None, code=code, gpu_error=error))
+    assert [finding.id for finding in seen.findings] == expected
+
+
 def test_a_stub_driver_is_taken_off_the_path(env, tmp_path):
     options = machine(tmp_path, A100)
     real = options["LD_LIBRARY_PATH"]

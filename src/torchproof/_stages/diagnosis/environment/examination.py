@@ -23,25 +23,13 @@ from torchproof._stages.diagnosis.environment.replay import Replay, replay_impor
 from torchproof._stages.diagnosis.environment.rules import cuda_library
 from torchproof._stages.diagnosis.environment.subject import Fault, Remark, Subject
 from torchproof._stages.diagnosis.logs import explain_text
+from torchproof._stages.diagnosis.logs.rules import Relation, relations
 
 # Tried one by one when torch won't import and nothing says why.
 _SUSPECTS = ("LD_PRELOAD", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "PYTHONPATH")
 _BROKEN = ("duplicate-torch", "cuda-library-mix", "missing-library")
 _STOP_IMPORT = (*_BROKEN, "missing-package", "mkl-mismatch", "system-runtime")
-_NO_CUDA = ("driver-library-mismatch", "driver-too-old", "gpu-arch-unsupported")
-# Findings that are only a consequence when one of these is found too.
-_FOLLOWS = {
-    "worker-died": (
-        "worker-shared-memory",
-        "worker-out-of-memory",
-        "paging-file",
-        "open-files-limit",
-    ),
-    "nccl-error": (*_BROKEN, *_NO_CUDA, "cuda-init-failed", "nccl-shared-memory", "port-in-use"),
-    "cuda-init-failed": _NO_CUDA[:2],
-    "driver-missing": ("driver-library-mismatch", "cuda-init-failed"),
-    "companion-import-failed": (*_BROKEN, "numpy-abi"),
-}
+_RELATIONS = {"companion-import-failed": Relation(follows=(*_BROKEN, "numpy-abi"))}
 
 log = logging.getLogger(__name__)
 
@@ -67,13 +55,15 @@ def examine(subject: Subject, limits: Limits) -> Examination:
     replay = replay_import(subject)
     libraries = tuple(_cuda_libraries(subject, replay))
     remarks = [*_check(subject, replay), *check_host(subject, limits)]
-    findings = [_tried(subject, each) for each in remarks if isinstance(each, Fault)]
-    if subject.imported.error and not any(each.id in _STOP_IMPORT for each in findings):
-        findings[:0] = _why_no_import(subject, replay)
-    elif not subject.imported.error:
-        findings += from_logs(subject, known=findings)
+    seen = [_tried(subject, each) for each in remarks if isinstance(each, Fault)]
+    if not subject.imported.error:
+        findings = [*seen, *from_logs(subject, known=seen)]
+    elif any(each.id in _STOP_IMPORT for each in seen):
+        findings = seen  # the logs only repeat it
+    else:
+        findings = [*_why_no_import(subject, replay), *seen]
     notes = tuple(each for each in remarks if isinstance(each, str))
-    return Examination(_roots_first(findings), notes, libraries)
+    return Examination(_roots_first(findings, [each.id for each in seen]), notes, libraries)
 
 
 def from_logs(subject: Subject, known: Sequence[Finding] = ()) -> list[Finding]:
@@ -143,16 +133,15 @@ def _why_no_import(subject: Subject, replay: Replay) -> list[Finding]:
     return causes
 
 
-def _roots_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+def _roots_first(findings: Iterable[Finding], seen: Sequence[str]) -> tuple[Finding, ...]:
+    """What was `seen` in the environment can explain a log; one probe's log, not another's."""
     distinct: dict[tuple[str, str], Finding] = {}
     for each in findings:
-        distinct.setdefault((each.id, each.summary), each)
-    found = list(distinct.values())
-    for position, each in enumerate(found):
-        causes = [other.id for other in found if other.id in _FOLLOWS.get(each.id, ())]
-        if causes and not each.follows_from:
-            found[position] = replace(each, follows_from=causes[0])
-    return tuple(sorted(found, key=lambda each: bool(each.follows_from)))
+        relation = _RELATIONS.get(each.id) or relations().get(each.id, Relation())
+        causes = (id for id in seen if id in (*relation.yields_to, *relation.follows))
+        cause = each.follows_from or next(causes, "")
+        distinct.setdefault((each.id, each.summary), replace(each, follows_from=cause))
+    return tuple(sorted(distinct.values(), key=lambda each: bool(each.follows_from)))
 
 
 def _cuda_libraries(subject: Subject, replay: Replay) -> Iterator[LoadedLibrary]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from torchproof._stages.diagnosis.environment.linking.binary import Reference
 from torchproof._stages.diagnosis.environment.linking.loader import Loader, Missing, Opened
 from torchproof._stages.diagnosis.environment.linking.search import (
+    SYSTEM_FOLDERS,
     Library,
     LinuxSearch,
     MacSearch,
@@ -48,6 +49,7 @@ class Replay:
                 each
                 for each in opened.missing
                 if not is_driver_library(each.name) and each not in self.missing
+                if each.requester.route != SYSTEM_FOLDERS  # the system answers for its own
             ]
         for library in fresh:
             if proven and not any(map(cuda_library, library.binary.needed)):

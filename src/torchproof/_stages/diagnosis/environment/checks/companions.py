@@ -99,7 +99,11 @@ def _misfit(subject: Subject, replay: Replay, package: Package, path: Path) -> s
         return f"{path} needs {some(names)}, and this torch is built for CUDA {subject.cuda}"
     if not opened.libraries:
         return ""
-    wanted = [r for r in opened.libraries[0].binary.symbols.references if is_torch_symbol(r.symbol)]
+    wanted = [
+        reference
+        for reference in opened.libraries[0].binary.symbols.references
+        if is_torch_symbol(reference.symbol) or is_torch_library(reference.library)
+    ]
     files = [*(each.path for each in replay.loader.libraries), *torch_files, *package.binaries]
     for file in sorted(files, key=lambda file: not is_torch_library(file.name)):
         if wanted and (binary := read_binary(file)):

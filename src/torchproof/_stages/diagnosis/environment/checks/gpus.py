@@ -27,9 +27,9 @@ def check_gpus(subject: Subject) -> Iterator[Remark]:
         yield Fault(finding("cpu-only-build", evidence, command=_pick(subject)))
     if not subject.cuda or not (host.gpus or host.gpu_error):
         return
-    yield from _check_start(subject)
     yield from _check_driver(subject)
     yield from _check_architectures(subject)
+    yield from _check_start(subject)
     if len({gpu.name for gpu in host.gpus}) > 1:
         if failed := subject.failed("nccl-allreduce"):
             evidence = [_cards(subject), f"nccl-allreduce: {failed[0].reason}"]
@@ -76,6 +76,10 @@ def _check_start(subject: Subject) -> Iterator[Remark]:
     kind = known.kind if start.code else "driver-missing"
     if "version mismatch" in (host.gpu_error or "").lower():
         kind = "driver-library-mismatch"
+    elif not host.gpus and not subject.failed(*_GPU_PROBES):
+        # Login nodes and images often have the driver's files and no GPU.
+        yield f"The NVIDIA driver's files are here, and no GPU is: {host.gpu_error}"
+        return
     change = _without_folder(subject, start.file)
     found = finding(
         kind,

@@ -22,7 +22,7 @@ USUAL_OPEN_FILES = 1024  # Linux's default
 KEPT_BATCHES = 500
 FEWEST_WORKERS = 2
 
-_RAISED_OPEN_FILES = 65536
+_RAISED_OPEN_FILES = 8192
 _CGROUP_FILES = (
     ("", "memory.max", "memory.current", "inactive_file"),
     ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
@@ -101,18 +101,20 @@ def _check_open_files(subject: Subject, soft: int, hard: int) -> Remark:
     seen = load(soft)
     if not any(sign in seen.error for sign in ("open files", "ancdata")):
         return f"{fact.capitalize()}. Each batch that is kept from a worker takes one."
-    raised = min(hard, _RAISED_OPEN_FILES)
-    if raised >= USUAL_OPEN_FILES:
-        remedy, command, tried = "Raise the limit.", f"ulimit -n {raised}", load(raised)
+    # A privileged user may raise the hard limit too; the trial tells.
+    raised = min(hard, _RAISED_OPEN_FILES) if hard >= USUAL_OPEN_FILES else _RAISED_OPEN_FILES
+    worked = f"it worked: all {KEPT_BATCHES} batches were kept."
+    if load(raised).kept == KEPT_BATCHES:
+        remedy, command = f"Raise the limit. Tried here, and {worked}", f"ulimit -n {raised}"
     else:
+        command = ""
         remedy = (
-            "The hard limit is low too, so raise it where it was set: an earlier `ulimit -n`, "
-            "limits.conf, or a container's --ulimit nofile. Or call "
+            "Raise the limit where it was set: an earlier `ulimit -n`, limits.conf, or a "
+            "container's --ulimit nofile. Or call "
             '`torch.multiprocessing.set_sharing_strategy("file_system")` in your script.'
         )
-        command, tried = "", load(soft, "file_system")
-    if tried.kept == KEPT_BATCHES:
-        remedy += f" Tried here, and it worked: all {KEPT_BATCHES} batches were kept."
+        if load(soft, "file_system").kept == KEPT_BATCHES:
+            remedy += f" That call was tried here, and {worked}"
     failure = observations.last_line(seen.error)
     evidence = [fact, f"keeping {KEPT_BATCHES} batches from two workers fails: {failure}"]
     return Fault(finding("open-files-limit", evidence, remedy=remedy, command=command))

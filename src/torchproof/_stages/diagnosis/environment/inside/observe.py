@@ -46,10 +46,11 @@ def attempt(action: Any, *arguments: Any) -> str:
 
 def describe() -> None:
     spec = importlib.util.find_spec("torch")
+    # On Windows, a venv's python.exe only starts its base interpreter.
+    base = getattr(sys, "_base_executable", "") if sys.platform == "win32" else ""
     save(
         version=platform.python_version(),
-        # On Windows, a venv's python.exe only starts its base interpreter.
-        executable=os.path.realpath(getattr(sys, "_base_executable", "") or sys.executable),
+        executable=os.path.realpath(base or sys.executable),
         prefix=sys.prefix,
         base_prefix=sys.base_prefix,
         path=[os.path.abspath(entry) for entry in sys.path],

@@ -11,6 +11,8 @@ from typing import NamedTuple, Protocol
 from torchproof._stages.diagnosis.environment.linking.binary import Binary
 from torchproof._system import process
 
+SYSTEM_FOLDERS = "the system's folders"
+
 
 class Candidate(NamedTuple):
     path: Path
@@ -68,7 +70,7 @@ class LinuxSearch:
         for path in _system_cache().get(name, ()):
             yield Candidate(path, "the system cache")
         for folder in ("/lib64", "/usr/lib64", "/lib", "/usr/lib"):
-            yield Candidate(Path(folder, name), "the system's folders")
+            yield Candidate(Path(folder, name), SYSTEM_FOLDERS)
 
     def is_builtin(self, name: str) -> bool:
         return False
@@ -94,7 +96,7 @@ class WindowsSearch:
             return
         windows = Path(self.variables.get("SYSTEMROOT", r"C:\Windows"))
         added = [(folder, "torch's DLL folders") for folder in self.torch_folders]
-        system = [(windows / "System32", "the system's folders")]
+        system = [(windows / "System32", SYSTEM_FOLDERS)]
         path = filter(None, self.variables.get("PATH", "").split(";"))
         for folder, route in (
             (chain[0].path.parent, "the folder of the DLL that needs it"),
