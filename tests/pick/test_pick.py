@@ -66,7 +66,7 @@ def test_every_cell_asked_about_is_offered_or_rejected_with_a_reason():
 def test_a_gpu_is_never_offered_a_cpu_build():
     picked = pick(TABLE, Machine(WINDOWS, ("8.6",)))
     assert not picked.choices
-    assert "PyTorch index" in picked.advice[0]
+    assert "download.pytorch.org" in picked.advice[0]
     assert {choice.evidence for choice in offered(platform=WINDOWS)} == {"inspected"}  # not Wine's
 
 

@@ -88,9 +88,9 @@ def _card(name: str) -> tuple[str, str]:
     if capability := hardware.capability_of(name):
         card = hardware.card_named(name)
         return f"{card} ({capability})" if card else f"compute capability {capability}", capability
-    cards = {card.lower(): card for card in hardware.known_gpus()}
+    cards = {s.lower(): card for card in hardware.known_gpus() for s in (card.split()[-1], card)}
     close = [f'"{cards[card]}"' for card in difflib.get_close_matches(name.lower(), cards)]
-    guess = f"Did you mean {' or '.join(close)}? " if close else ""
+    guess = f"Did you mean {' or '.join(dict.fromkeys(close))}? " if close else ""
     raise InputError(
         f'"{name}" is not an NVIDIA GPU that torchproof knows',
         where="--gpu",

@@ -14,6 +14,7 @@ from torchproof._model.fit import NO_GPU, Fit, Guide, Objection, Support
 from torchproof._model.host import Host
 from torchproof._model.result import FAILURES, Evidence, strength
 from torchproof._model.table import Build, Entry, Observation, Table
+from torchproof._system.settings import PYTORCH_INDEX
 
 _NEWER_DRIVER = "A newer NVIDIA driver runs more builds."
 _OTHER_INDEX = 'To add the PyTorch index\'s builds to a table, put "pytorch" in its `source`.'
@@ -198,7 +199,7 @@ def _cpu_only_advice(entry: Entry) -> str:
     if entry.cell.os == "macos":
         return "No build for macOS uses an NVIDIA GPU."
     if (entry.cell.os, entry.cell.source) == ("windows", "pypi"):
-        where = "PyPI's Windows wheels are CPU-only; the CUDA builds are on the PyTorch index."
+        where = f"PyPI's Windows wheels are CPU-only; the CUDA builds are on {PYTORCH_INDEX}."
         return f"{where} {_OTHER_INDEX}"
     return ""
 

@@ -82,7 +82,12 @@ function buildGrid(builds, everyCell) {
 }
 
 function gpuGrid(builds) {
-  const capabilities = facts.guide.capabilities.filter(Boolean);
+  const cudaBuilds = builds
+    .map((row) => row.filter((entry) => entry.lock_digest && entry.cell.variant !== "cpu"))
+    .filter((row) => row.length);
+  const isKnown = (capability) =>
+    cudaBuilds.flat().some(({ id }) => fitOf(id, capability).support !== "unknown");
+  const capabilities = facts.guide.capabilities.filter(Boolean).filter(isKnown);
   const at = (row, capability) => {
     const having = ({ name }) => row.find(({ id }) => fitOf(id, capability).support === name);
     const mark = facts.marks.support.find(having);
@@ -96,13 +101,13 @@ function gpuGrid(builds) {
       .join(", ");
     return el("span", { title }, capability, el("small", {}, facts.examples[capability]));
   };
-  const rows = builds
-    .map((row) => row.filter((entry) => entry.lock_digest && entry.cell.variant !== "cpu"))
-    .filter((row) => row.length)
-    .map((row) => [rowHead(row[0].cell), capabilities.map((capability) => at(row, capability))]);
-  return rows.length
+  const rows = cudaBuilds.map((row) => [
+    rowHead(row[0].cell),
+    capabilities.map((capability) => at(row, capability)),
+  ]);
+  return capabilities.length
     ? grid("torch \\ GPU", capabilities.map(head), rows)
-    : el("p", { class: "quiet" }, "No CUDA build matches the filters.");
+    : el("p", { class: "quiet" }, "No CUDA build with known architectures matches the filters.");
 }
 
 function checkpointGrid(exchanges) {
