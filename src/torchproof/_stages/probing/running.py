@@ -121,8 +121,8 @@ def _in_turn(probe: Probe, bench: Bench) -> Seen:
     if not bench.gpus or inside_a_probe or (probe.builtin and not BUILT_IN[probe.name].uses_gpu):
         return attempt(probe, bench)
     # Not in the cache, which machines may share. Windows has a temporary folder for each user.
-    user = "" if sys.platform == "win32" else os.getuid()
-    turn = filelock.FileLock(Path(tempfile.gettempdir(), f"torchproof-gpu{user}.lock"))
+    user = "user" if sys.platform == "win32" else os.getuid()
+    turn = filelock.FileLock(Path(tempfile.gettempdir(), f"torchproof-{user}-gpu.lock"))
     while True:
         process.raise_if_cancelled()
         with contextlib.suppress(filelock.Timeout), turn.acquire(timeout=0.5):

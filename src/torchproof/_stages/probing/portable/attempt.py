@@ -166,7 +166,9 @@ def _cleaner(probe: Probe, bench: Bench, folder: Path) -> Callable[[str], str]:
     places = {**bench.places, **places}
     # The loader and Python report paths with their links resolved.
     places = {**{path.resolve(): label for path, label in places.items()}, **places}
-    return lambda text: publishable(printable(text), places)
+    # Python's messages quote a Windows path with its backslashes doubled.
+    doubled = "\\\\" if sys.platform == "win32" else "\\"
+    return lambda text: publishable(printable(text).replace(doubled, "\\"), places)
 
 
 def _each_string(value: Any, clean: Callable[[str], str]) -> Any:
