@@ -56,9 +56,16 @@ def require_binding(paths: Sequence[str]) -> None:
     if sys.platform == "win32":
         return  # it binds every import when it loads a DLL
     code = "import ctypes, os, sys; [ctypes.CDLL(path, os.RTLD_NOW) for path in sys.argv[1:]]"
-    done = subprocess.run([sys.executable, "-c", code, *paths], stderr=subprocess.PIPE)
+    in_new_process(code, *paths)
+
+
+def in_new_process(code: str, *paths: str) -> str:
+    """What the code prints, in a Python that has loaded no library yet."""
+    pipe = subprocess.PIPE
+    done = subprocess.run([sys.executable, "-c", code, *paths], stdout=pipe, stderr=pipe)
     last_line = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-    require(done.returncode == 0, last_line or f"binding {paths[-1]} ended in {done.returncode}")
+    require(done.returncode == 0, last_line or f"loading {paths[-1]} ended in {done.returncode}")
+    return done.stdout.decode(errors="replace").strip().rpartition("\n")[2]
 
 
 def ask_number(path: str, function: str, *arguments: int) -> int:

@@ -8,17 +8,7 @@ import tempfile
 import zipfile
 from typing import Any, Dict, List, Optional, Tuple
 
-from _checkpoints import (
-    COMMON_DTYPES,
-    edge_values,
-    fingerprint,
-    first_difference,
-    new_training,
-    refused_as_untrusted,
-    saving_options,
-    take_step,
-    views,
-)
+import _checkpoints as checkpoints
 from _harness import (
     OutcomeError,
     Report,
@@ -52,7 +42,7 @@ def check(torch: Any, report: Report, folder: Optional[str], writer: str, peers:
         manifest = _unpack(archive, peer)
         theirs = manifest["torch"]
         loaded[peer] = {"torch": theirs, "formats": {}}
-        for form in saving_options(torch):
+        for form in checkpoints.saving_options(torch):
             result, wrong_values = _load(torch, form, manifest["samples"])
             loaded[peer]["formats"][form] = result
             if result in (OK, NEEDS_TRUST):
@@ -67,21 +57,26 @@ def check(torch: Any, report: Report, folder: Optional[str], writer: str, peers:
 
 
 def _save(torch: Any) -> str:
-    module, optimizer = new_training(torch)
-    take_step(torch, module, optimizer)
+    module, optimizer = checkpoints.new_training(torch)
+    checkpoints.take_step(torch, module, optimizer)
     samples = {
-        "tensors": {**edge_values(torch, COMMON_DTYPES), **views(torch)},
+        "tensors": {
+            **checkpoints.edge_values(torch, checkpoints.COMMON_DTYPES),
+            **checkpoints.views(torch),
+        },
         "state_dict": module.state_dict(),
         "parameters": dict(module.named_parameters()),
         "optimizer": optimizer.state_dict(),
     }
     manifest = {
         "torch": dotted(release(torch.__version__)),
-        "samples": [[name, fingerprint(torch, sample)] for name, sample in samples.items()],
+        "samples": [
+            [name, checkpoints.fingerprint(torch, sample)] for name, sample in samples.items()
+        ],
     }
     with zipfile.ZipFile(ARCHIVE, "w") as archive:
         archive.writestr("manifest.json", json.dumps(manifest))
-        for form, options in saving_options(torch).items():
+        for form, options in checkpoints.saving_options(torch).items():
             for name, sample in samples.items():
                 torch.save(sample, f"{name}-{form}.pt", **options)
                 archive.write(f"{name}-{form}.pt")
@@ -120,13 +115,13 @@ def _load(torch: Any, form: str, samples: List[Tuple[str, Any]]) -> Tuple[str, b
             try:
                 sample = torch.load(path)
             except Exception as error:
-                if not refused_as_untrusted(error):
+                if not checkpoints.refused_as_untrusted(error):
                     raise
                 sample, success = torch.load(path, weights_only=False), NEEDS_TRUST
         except Exception as error:
             refused[name] = " ".join(describe(error).split())[:ERROR_CHARACTERS]
             continue
-        where = first_difference(fingerprint(torch, sample), expected)
+        where = checkpoints.first_difference(checkpoints.fingerprint(torch, sample), expected)
         if where:
             return f"wrong values in {name}: {where}", True
     if not refused:

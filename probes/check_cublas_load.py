@@ -3,14 +3,23 @@
 import ctypes
 import glob
 import os
+import re
 import sys
-from typing import Any, List
+from typing import Any, List, Optional
 
 from _gpus import cuda_version
-from _harness import Report, dotted, main, release, require, skip_unless
-from _libraries import ask_number, mapped_libraries, provider, require_binding
+from _harness import OutcomeError, Report, dotted, main, release, require, skip_unless
+from _libraries import ask_number, in_new_process, mapped_libraries, provider, require_binding
 
 LIBRARIES = ("cublasLt", "cublas")  # cuBLASLt first: cuBLAS then binds to that very copy
+_FULL_NAME = re.compile(r"\.so\.(\d+\.\d+\.\d+)\.\d+$")
+_ASK_LT = """
+import ctypes, sys
+library, parts = ctypes.CDLL(sys.argv[1]), [ctypes.c_int() for _ in range(3)]
+for index, part in enumerate(parts):
+    library.cublasLtGetProperty(index, ctypes.byref(part))
+print(*(part.value for part in parts), sep=".")
+"""
 
 
 def check(torch: Any, report: Report) -> str:
@@ -29,6 +38,8 @@ def check(torch: Any, report: Report) -> str:
     versions = {}
     for name, path in files:
         version = dotted(ask_number(path, f"{name}GetProperty", part) for part in range(3))
+        if name == "cublas" and shared and files[0][0] == "cublasLt":
+            version = _own_version(path, files[0][1]) or version
         report.details[name] = versions[name, path] = version
     listing = ", ".join(f"{name} {version} ({path})" for (name, path), version in versions.items())
     require(len(set(versions.values())) == 1, f"different releases are loaded together: {listing}")
@@ -36,6 +47,26 @@ def check(torch: Any, report: Report) -> str:
     require(same_major, f"torch was built for CUDA {cuda}, and loaded {listing}")
     home = os.path.basename(files[-1][1])
     return "" if shared else f"cuBLAS {version} is linked statically, into {home}"
+
+
+def _own_version(cublas: str, loaded_lt: str) -> Optional[str]:
+    """None where the two came together.
+
+    Asked for its version, cuBLAS passes the question on to whichever cuBLASLt is loaded. So it has
+    to be read from the file's name, or from the cuBLASLt that was installed beside it.
+    """
+    named, named_lt = (_FULL_NAME.search(path) for path in (cublas, loaded_lt))
+    if named and named_lt:
+        return named.group(1) if named.group(1) != named_lt.group(1) else None
+    folder, name = os.path.split(cublas)
+    if os.path.samefile(folder, os.path.dirname(loaded_lt)):
+        return None
+    beside = os.path.join(folder, name.replace("cublas", "cublasLt"))
+    if os.path.exists(beside):
+        return in_new_process(_ASK_LT, beside)
+    if named:
+        return named.group(1)
+    raise OutcomeError("skipped", f"can't tell whether {cublas} and {loaded_lt} are of one release")
 
 
 def _files(torch: Any, name: str) -> List[str]:

@@ -134,23 +134,45 @@ def version_function(name, version):
     return f"int {name}GetProperty(int i, int *v) {{ *v = (int[]){{{version}}}[i]; return 0; }}"
 
 
+def cublas_in(folder, version, more="", suffix="11"):
+    """As in the real one, cuBLAS gives the version of whichever cuBLASLt is loaded."""
+    folder.mkdir(exist_ok=True)
+    lt = shared_library(folder / "libcublasLt.so.11", version_function("cublasLt", version))
+    source = """
+        int cublasLtGetProperty(int, int *);
+        int cublasGetProperty(int i, int *v) { return cublasLtGetProperty(i, v); }
+    """
+    return shared_library(folder / f"libcublas.so.{suffix}", source + more, lt)
+
+
 @pytest.mark.parametrize(
-    ("cublas", "lt", "more", "outcome", "reason"),
+    ("own", "on_path", "more", "outcome", "reason"),
     [
+        ("11,10,3", None, "", "pass", ""),
         ("11,10,3", "11,10,3", "", "pass", ""),
-        ("11,10,3", "11,11,3", "", "fail", "different releases are loaded together"),
-        ("12,1,3", "12,1,3", "", "fail", "built for CUDA 11.7"),
-        ("11,10,3", "11,10,3", "int gone(); int f() { return gone(); }", "fail", "symbol: gone"),
+        ("11,10,3", "11,11,3", "", "fail", "libcublasLt.so.11), cublas 11.10.3 ("),
+        ("12,1,3", None, "", "fail", "built for CUDA 11.7"),
+        ("11,10,3", None, "int gone(); int f() { return gone(); }", "fail", "symbol: gone"),
     ],
 )
-def test_cublas_load(cublas, lt, more, outcome, reason, tmp_path):
-    light = shared_library(tmp_path / "libcublasLt.so.11", version_function("cublasLt", lt))
-    source = version_function("cublas", cublas) + more
-    main = shared_library(tmp_path / "libcublas.so.11", source, light)
-    result = probe_one("cublas-load", linked_torch(tmp_path, "", main))
+def test_cublas_load(own, on_path, more, outcome, reason, tmp_path):
+    extra = linked_torch(tmp_path, "", cublas_in(tmp_path, own, more))
+    if on_path:
+        cublas_in(tmp_path / "other", on_path).unlink()
+        extra["LD_LIBRARY_PATH"] = str(tmp_path / "other")
+    result = probe_one("cublas-load", extra)
     assert result.outcome == outcome, result
     assert reason in result.reason
     assert outcome == "pass" or "libcublas.so.11" in result.reason
+
+
+def test_cublas_load_sees_a_mix_within_one_folder(tmp_path):
+    cublas = cublas_in(tmp_path, "11,11,3", suffix="11.2.0.252")
+    lt = tmp_path / "libcublasLt.so.11"
+    lt.symlink_to(lt.rename(f"{lt}.11.3.6"))
+    result = probe_one("cublas-load", linked_torch(tmp_path, "", cublas))
+    assert result.outcome == "fail"
+    assert (result.details["cublas"], result.details["cublasLt"]) == ("11.2.0", "11.11.3")
 
 
 def test_static_libraries_are_named_and_hidden_ones_are_no_pass(tmp_path):

@@ -98,7 +98,10 @@ def probe_one(name, extra=(), **options):
 def shared_library(path, source, *needs):
     if sys.platform != "linux" or not which("cc"):
         pytest.skip("needs Linux and a C compiler")
-    link = [f"-Wl,-soname,{path.name},--no-as-needed,-z,lazy,-rpath,$ORIGIN", *needs]
+    link = [
+        f"-Wl,-soname,{path.name},--no-as-needed,-z,lazy,--enable-new-dtags,-rpath,$ORIGIN",
+        *needs,
+    ]
     command = ["cc", "-shared", "-fPIC", "-o", path, *link, "-x", "c", "-"]
     subprocess.run(command, input=source.encode(), check=True)
     return path

@@ -111,7 +111,9 @@ def _as_they_finish(probes: Sequence[Probe], bench: Bench) -> Generator[Seen]:
 
 
 def _at_once() -> int:
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    cores = os.cpu_count() or 1
+    if sys.platform == "linux":
+        cores = len(os.sched_getaffinity(0))  # a scheduler may have given us fewer
     return min(cores, psutil.virtual_memory().available // _BYTES_A_PROBE, _MOST_AT_ONCE)
 
 
@@ -120,8 +122,10 @@ def _in_turn(probe: Probe, bench: Bench) -> Seen:
     inside_a_probe = "TORCHPROOF_GPUS" in os.environ  # which has the turn already
     if not bench.gpus or inside_a_probe or (probe.builtin and not BUILT_IN[probe.name].uses_gpu):
         return attempt(probe, bench)
-    # Not in the cache, which machines may share. Windows has a temporary folder for each user.
-    user = "user" if sys.platform == "win32" else os.getuid()
+    user = "user"  # Windows has a temporary folder for each
+    if sys.platform != "win32":
+        user = str(os.getuid())
+    # Not in the cache, which machines may share.
     turn = filelock.FileLock(Path(tempfile.gettempdir(), f"torchproof-{user}-gpu.lock"))
     while True:
         process.raise_if_cancelled()
