@@ -121,3 +121,23 @@ def test_a_config_with_several_pythons_needs_a_choice(tmp_path):
 
 def test_a_command_that_does_not_exist_is_no_verdict(releases, tmp_path):
     assert "--with" in torchproof("bisect", "--", "no-such-command", cwd=tmp_path, code=2).stderr
+
+
+def test_a_projects_own_pin_of_torch_is_only_the_bad_end(releases, index, tmp_path):
+    index.add(wheel("lib", "1.0"))
+    (tmp_path / "requirements.txt").write_text("torch==3.0.1\nlib\n")
+    script = "import lib, time, torch; time.sleep(600 * (torch.__version__ != '3.0.0'))"
+    found = bisect(tmp_path, "--from", "requirements.txt", "--timeout", 8, script=script, code=1)
+    assert (found["last_good"], found["first_bad"]) == ("3.0.0", "3.0.1")
+    assert found["steps"][0]["reason"] == "still running after 8 s"
+
+
+def test_the_variant_is_chosen_on_the_pytorch_index(index, tmp_path):
+    for version in ("3.1.0", "3.1.1"):
+        index.add(torch_wheel(f"{version}+cpu"), folder="whl/cpu")
+        index.add(torch_wheel(f"{version}+cu121", cuda="12.1"), folder="whl/cu121")
+    configure(tmp_path, '"latest"', f'[indexes]\npytorch = "{index.pytorch_url}"')
+    found = bisect(
+        tmp_path, "--source", "pytorch", "--cuda", "12.1", script=BREAKS_AT_3_1_1, code=1
+    )
+    assert found["changes"] == [{"package": "torch", "old": "3.1.0+cu121", "new": "3.1.1+cu121"}]
