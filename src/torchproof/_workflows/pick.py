@@ -88,15 +88,21 @@ def _card(name: str) -> tuple[str, str]:
     if capability := hardware.capability_of(name):
         card = hardware.card_named(name)
         return f"{card} ({capability})" if card else f"compute capability {capability}", capability
-    cards = {s.lower(): card for card in hardware.known_gpus() for s in (card.split()[-1], card)}
-    close = [f'"{cards[card]}"' for card in difflib.get_close_matches(name.lower(), cards)]
-    guess = f"Did you mean {' or '.join(dict.fromkeys(close))}? " if close else ""
+    close = " or ".join(f'"{card}"' for card in _similar_cards(name.lower()))
+    guess = f"Did you mean {close}? " if close else ""
     raise InputError(
         f'"{name}" is not an NVIDIA GPU that torchproof knows',
         where="--gpu",
         remedy=f'{guess}A compute capability such as "8.6" is accepted too: '
         "`nvidia-smi --query-gpu=compute_cap --format=csv` prints it.",
     )
+
+
+def _similar_cards(name: str) -> list[str]:
+    cards = {s.lower(): card for card in hardware.known_gpus() for s in (card.split()[-1], card)}
+    swapped = [spelling for spelling in cards if sorted(spelling) == sorted(name)]
+    close = swapped or difflib.get_close_matches(name, cards)
+    return list(dict.fromkeys(cards[spelling] for spelling in close))
 
 
 def _numbers_of(version: str | None) -> str | None:
