@@ -124,6 +124,9 @@ def test_an_a6000_beside_a_cuda_10_build_needs_no_error_line(build):
     [
         ("torch 2.11.0+cu130 on a GTX 1080", ["gpu-arch-unsupported"]),
         ("torch 2.5.1+cu124 on an RTX 5090", ["gpu-arch-unsupported"]),
+        ("CUDNN_STATUS_EXECUTION_FAILED with pytorch=1.4.0, RTX 3090", ["gpu-arch-unsupported"]),
+        ("torchvision 0.16.0 requires torch==2.1.0, but you have torch 2.5.1", ["extension-abi"]),
+        ("RTX 3060. PyTorch 2.1.0+cu121 with CUDA 1201 (you have 2.1.0+cpu)", ["cpu-only-build"]),
         ("torch==2.1.2+cu121\n" + smi("Tesla T4"), ["driver-too-old"]),
         ("torch==2.1.2+cu118\n" + smi("Tesla T4"), []),  # above the floor of CUDA 11
         ("torch==2.1.2+cpu\n" + smi("Tesla T4"), ["cpu-only-build"]),

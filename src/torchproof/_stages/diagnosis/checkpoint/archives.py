@@ -121,7 +121,7 @@ def _check_sums(archive: zipfile.ZipFile, size: int) -> None:
     stored = [
         entry
         for entry in archive.infolist()
-        if entry.compress_type == zipfile.ZIP_STORED and getattr(entry, "CRC", 0)
+        if entry.compress_type == zipfile.ZIP_STORED and getattr(entry, "CRC", None)
     ]
     if sum(entry.compress_size for entry in stored) > size:
         raise DamagedError("its entries claim more bytes than the file has")

@@ -10,7 +10,7 @@ from torchproof._errors import InputError
 from torchproof._stages.diagnosis.checkpoint.structure import DamagedError, TruncatedError
 
 MAX_OPCODES = 5_000_000  # a model of 100,000 tensors has about 3 million
-_LONGEST_KEPT = 1024  # longer arguments are data, not names
+_LONGEST_KEPT = 256  # longer arguments are data, not names
 _SKIP_BYTES = 2**20
 
 _OPCODES = {opcode.code.encode("latin-1"): opcode for opcode in pickletools.opcodes}

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from torchproof._model.faults import finding
+from torchproof._model.faults import finding, kinds
 from torchproof._model.result import Finding
 from torchproof._stages.diagnosis.logs.rules import Relation, relations, rules
 from torchproof._stages.diagnosis.logs.scanning import Sighting
@@ -48,9 +48,12 @@ def _from_sightings(seen: Sequence[Sighting]) -> Finding:
 
 def _confirmed(fact: Finding, printed: Finding) -> Finding:
     """The environment says more exactly what the error only hints at."""
+    said = printed.summary != kinds()[printed.id].summary
+    lines = f"{printed.evidence}\n{fact.evidence}".splitlines()
     return replace(
-        fact,
-        evidence=f"{printed.evidence}\n{fact.evidence}",
+        printed,
+        summary=f"{printed.summary} {fact.summary}" if said else fact.summary,
+        evidence="\n".join(dict.fromkeys(lines)),
         command=fact.command or printed.command,
     )
 

@@ -22,12 +22,13 @@ from torchproof._stages.diagnosis.logs.facts import Facts
 _LOOSE_COMPANIONS = Version("2.11")
 # The plain Linux wheels of these releases are built with CUDA 10.2 (their torch/version.py).
 _PLAIN_CUDA_10 = (Version("1.5"), Version("1.13"))
+_FIRST_CUDA_11 = Version("1.7")
 _PICK_HELPS = ("gpu-arch-unsupported", "driver-too-old", "cpu-only-build")
 
 
 def joined_findings(facts: Facts, marks: Mapping[str, str]) -> list[Finding]:
     return [
-        *_architecture(facts),
+        *_architecture(facts, marks),
         *_driver(facts),
         *_cpu_build(facts),
         *_numpy(facts),
@@ -47,12 +48,13 @@ def with_commands(findings: Sequence[Finding], facts: Facts) -> tuple[Finding, .
 
 
 def _release(facts: Facts, package: str) -> Version | None:
-    """Nightlies and vendors' builds follow other rules than releases."""
+    """Nightlies and vendors' builds follow other rules, and "NumPy 2.0" is talk, not a list."""
     try:
         version = Version(facts.one(package) or "")
     except InvalidVersion:
         return None
-    return None if version.is_prerelease else version
+    exact = package == "torch" or len(version.release) > 2
+    return version if exact and not version.is_prerelease else None
 
 
 def _os(facts: Facts) -> Os:
@@ -75,8 +77,12 @@ def _build(facts: Facts, cuda: str) -> str:
     return f"{torch} is a CPU build" if cuda == "cpu" else f"{torch} is built with CUDA {cuda}"
 
 
-def _architecture(facts: Facts) -> Iterator[Finding]:
-    cuda = _build_cuda(facts)
+def _architecture(facts: Facts, marks: Mapping[str, str]) -> Iterator[Finding]:
+    cuda, torch = _build_cuda(facts), _release(facts, "torch")
+    evidence = [_build(facts, cuda)] if cuda else []
+    symptom = marks.get("kernel-failed") or marks.get("hang")
+    if not cuda and torch and torch < _FIRST_CUDA_11 and (symptom or facts.all("torch", "printed")):
+        cuda, evidence = "10.2", [f"torch {torch} has no build for a CUDA after 10.2"]
     if not cuda or cuda == "cpu":
         return
     for gpu in facts.all("gpu"):
@@ -93,7 +99,7 @@ def _architecture(facts: Facts) -> Iterator[Finding]:
             )
             yield finding(
                 "gpu-arch-unsupported",
-                [_build(facts, cuda), f"{gpu} has compute capability {capability}"],
+                [*filter(None, [symptom]), *evidence, f"{gpu} has compute capability {capability}"],
                 summary=f"A build for CUDA {cuda} has no code for the {gpu} "
                 f"({_arch(capability)}): {why}. It fails or stalls at the first kernel.",
             )

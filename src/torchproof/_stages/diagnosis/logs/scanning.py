@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from itertools import accumulate, pairwise
 
 from msgspec import Struct
 
@@ -48,9 +49,9 @@ class Scanner:
         cut = len(fresh) if last else max(len(fresh) - _HELD_BACK, 0)
         block = Squeezed(self._behind + fresh)
         start, end = len(squeeze(self._behind)), len(block.text) - len(squeeze(fresh[cut:]))
-        for phrase, rules in self._rules.items():
-            if self._keys[phrase] in block.vocabulary:
-                self._search(block, phrase, rules, start, end)
+        for phrase, key in self._keys.items():
+            if key in block.vocabulary:
+                self._search(block, phrase, start, end)
         self._behind, self._ahead = (self._behind + fresh[:cut])[-_KEPT_BEHIND:], fresh[cut:]
         self._offset += len(block.text)
         return block
@@ -64,16 +65,13 @@ class Scanner:
         rule, marks = sighting.rule, self.marks.keys()
         return marks >= set(rule.needs) and marks.isdisjoint(rule.unless)
 
-    def _search(self, block: Squeezed, phrase: str, rules: list[Rule], at: int, end: int) -> None:
-        only_marks = {rule.mark for rule in rules}  # holds "" where a rule has a kind
-        while not only_marks <= self.marks.keys():
-            at = block.text.find(phrase, at, end + len(phrase) - 1)
-            if at < 0:
-                return
-            stop = at + len(phrase)
+    def _search(self, block: Squeezed, phrase: str, start: int, end: int) -> None:
+        rules = self._rules[phrase]
+        if all(rule.mark in self.marks for rule in rules):
+            return
+        for at in _occurrences(block.text, phrase, start, end):
             if self._is_new(block.text, phrase, at) and not is_source_code(block.text, at):
-                self._record(block, list(self._matches(rules, block, at, stop)))
-            at = stop
+                self._record(block, list(self._matches(rules, block, at, at + len(phrase))))
 
     def _is_new(self, text: str, phrase: str, at: int) -> bool:
         if len(self._shapes) > _SHAPES_REMEMBERED:
@@ -102,3 +100,14 @@ class Scanner:
         values = {name: block.as_written(*span) for name, span in match.groups.items()}
         quote = block.quote(match.start, match.end)
         return Sighting(match.rule, self._offset + match.start, quote, values)
+
+
+def _occurrences(text: str, phrase: str, start: int, end: int) -> list[int]:
+    """Where the phrase starts, less the repeats of a line that is printed at every step."""
+    gaps = text[start : end + len(phrase) - 1].split(phrase)
+    if len(gaps) == 1:
+        return []
+    shapes = "\n".join(gaps).translate(_NO_DIGITS).split("\n")
+    lengths = enumerate(accumulate(map(len, gaps[:-1])))
+    first = dict(reversed(list(zip(pairwise(shapes), lengths, strict=True))))
+    return sorted(start + length + count * len(phrase) for count, length in first.values())
