@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from torchproof._stages.records.locks import read_lock
+from torchproof._system.threads import each
 
 SYSTEMS = ("linux", "windows")
 RESULTS = ("full", "partial", "none")
@@ -96,7 +97,8 @@ def main() -> None:
     parser.add_argument("output", type=Path, help="where the locks go; finished ones are reused")
     args = parser.parse_args()
     files = sorted(args.projects.glob("*/*"), key=lambda file: str(file).lower())
-    outcomes = {(f, system): lock(f, system, args.output) for f in files for system in SYSTEMS}
+    jobs = [(file, system) for file in files for system in SYSTEMS]
+    outcomes = dict(zip(jobs, each(lambda job: lock(*job, args.output), jobs, 3), strict=True))
     print_counts(outcomes)
     print()
     print_files(outcomes)

@@ -8,8 +8,10 @@ from support.projects import draft_of, mentions, required, write
 from torchproof._model.cell import Cell
 from torchproof._model.distribution import DistFile
 from torchproof._model.platform import PLATFORM_NAMES
+from torchproof._model.resolution import ConflictError, Needs
 from torchproof._model.wheels import Target
-from torchproof._stages.project.fitting import fit_to_cell, fit_to_index
+from torchproof._stages.project.fitting import apply_limits, fit_to_cell, fit_to_index
+from torchproof._stages.project.relaxing import settle
 from torchproof._stages.project.releases import Releases
 
 LINUX, WINDOWS = "cp311-cp311-manylinux1_x86_64.whl", "cp311-cp311-win_amd64.whl"
@@ -28,14 +30,18 @@ FILES = {
 }
 
 
-def fitted(folder, text, os="linux", as_of=None):
-    platform = PLATFORM_NAMES[os]
-    target, draft = Target("3.11", platform), draft_of(write(folder, text), os)
-
+def lookup_for(target, as_of=None):
     def lookup(name):
         own = [f for f in FILES if f.startswith(f"{name.replace('-', '_')}-")]
         return Releases([DistFile(f, "", uploaded=FILES[f]) for f in own], target, as_of)
 
+    return lookup
+
+
+def fitted(folder, text, os="linux", as_of=None):
+    platform = PLATFORM_NAMES[os]
+    target, draft = Target("3.11", platform), draft_of(write(folder, text), os)
+    lookup = lookup_for(target, as_of)
     cell = Cell("3.11", "2.1.2", "cu121", platform.os, platform.arch, "pypi")
     fit_to_cell(draft, cell, lookup, dated=as_of is not None)
     fit_to_index(draft, target, lookup)
@@ -97,3 +103,34 @@ def test_a_pin_moves_only_among_the_releases_of_the_date(tmp_path):
     draft = fitted(tmp_path, "fast==1.2", "windows", as_of=date(2020, 6, 1))
     assert required(draft) == []
     assert mentions(draft.omitted, "fast==1.2")
+
+
+def test_only_an_exported_pin_gives_way_to_a_limit_of_torch(tmp_path):
+    cell = Cell("3.11", "2.3.0", "cpu", "windows", "x86_64", "pypi")
+    for text, expected in (("numpy=2.0.1=py311_0", "numpy<2"), ("numpy==2.0.1", "numpy==2.0.1")):
+        draft = draft_of(write(tmp_path, text), "windows")
+        apply_limits(draft, cell)
+        assert required(draft) == [expected]
+
+
+def settled(draft, culprit):
+    """With a resolver that refuses, and blames nothing else, while `culprit` is asked for."""
+
+    def attempt(needs):
+        if culprit in needs.requirements:
+            raise ConflictError("refused", packages=(culprit.partition("=")[0],))
+        return needs.requirements
+
+    return settle(draft, Needs(), attempt, lookup_for(Target("3.11", PLATFORM_NAMES["linux"])))
+
+
+def test_a_source_that_does_not_build_is_omitted(tmp_path):
+    draft = fitted(tmp_path, "pure==1.0\nfast")
+    assert settled(draft, "pure==1.0") == ("fast",)
+    assert mentions(draft.omitted, "deps:1", 'pip install "pure==1.0"')
+
+
+def test_a_release_that_the_resolver_cannot_use_gives_way(tmp_path):
+    assert settled(fitted(tmp_path, "fast==1.2"), "fast==1.2") == ("fast==1.2.*",)
+    with pytest.raises(ConflictError, match="deps:1: fast==99"):
+        settled(fitted(tmp_path, "fast==99"), "fast==99")

@@ -45,7 +45,7 @@ class Want(Struct, frozen=True):
     borrowed: Literal["", "python", "unknown"] = ""
     moved: bool = False  # its version is torchproof's choice
     loosened: str = ""  # the specifier that it had before a conflict
-    clash: str = ""  # and the packages that it met in it
+    clash: str = ""  # and what that conflict was
 
     @property
     def requirement(self) -> str:
@@ -107,6 +107,7 @@ class Draft(Struct):
     find_links: list[str] = []
     notes: list[str] = []
     omitted: list[str] = []
+    uncompiled: dict[str, str] = {}  # the omissions for want of a compiler, by package
 
     def drop(self, line: Line, reason: str) -> None:
         self.notes.append(line.note(f"dropped: {reason}"))

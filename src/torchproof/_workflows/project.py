@@ -17,7 +17,7 @@ from torchproof._stages.project.fitting import apply_limits, fit_to_cell, fit_to
 from torchproof._stages.project.indexes import Indexes
 from torchproof._stages.project.portable import make_portable
 from torchproof._stages.project.reading import read_project
-from torchproof._stages.project.relaxing import note_loosened, settle
+from torchproof._stages.project.relaxing import note_outcome, settle
 from torchproof._stages.project.wishes import wishes_of
 from torchproof._system.index import Index, pypi_index
 from torchproof._workflows.project_cell import Chooser
@@ -63,7 +63,7 @@ def lock_with_files(
     if job.limits:
         apply_limits(draft, cell)
     locked = settle(draft, job.needs, lambda needs: lock(replace(job, needs=needs)), lookup)
-    note_loosened(draft, locked.packages)
+    note_outcome(draft, locked.packages)
     draft.notes.sort(key=place_of_note)
     note_cell(draft, project, wishes_of(project, target), request, cell)
     return replace(

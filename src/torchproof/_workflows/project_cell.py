@@ -198,11 +198,13 @@ class Chooser:
         wanted, known = anchor(wishes.torch), releases.matching()
         if self._request.torch or not wanted or not known:
             return None
-        if not (releases.matching(wishes.torch) or wanted.is_prerelease or wanted < known[0]):
+        unusual = wanted.is_prerelease or wanted.is_postrelease or wanted < known[0]
+        if not (unusual or releases.matching(wishes.torch)):
             return None
         if any(self._ask(other, self._torch(other)).cells for other in _PYTHONS):
             return None  # the Python that was asked for is what stands in the way
         versions = by_nearness(Version(wanted.base_version), known)
+        pythons = self._best_first([p for p in pythons if wishes.allows_python(p)]) + pythons
         answers = (self._ask(python, str(version)) for version in versions for python in pythons)
         return next((found for found in answers if found.cells), None)
 

@@ -104,8 +104,11 @@ def _without_wheel(draft: Draft, want: Want, target: Target, releases: Releases)
     nearest = wheeled if compiled else next(filter(releases.installs, near), None)
     where = f"Python {target.python} on {target.platform}"
     if nearest is None:
-        source = want.requirement if buildable else ""
-        draft.omit(want.line, f"it has no {'wheel' if buildable else 'build'} for {where}", source)
+        if buildable:
+            draft.omit(want.line, f"it has no wheel for {where}", want.requirement)
+            draft.uncompiled[want.name] = draft.omitted[-1]
+        else:
+            draft.omit(want.line, f"it has no build for {where}")
         return None
     is_pin = bool(re.search("==|~=|<", want.specifier))
     if not want.exported and (not is_pin or (wanted > max(near) and not want.borrowed)):
@@ -141,6 +144,8 @@ def _match_companion(draft: Draft, want: Want, cell: Cell, lookup: Lookup, *, da
             draft.notes.append(want.line.note(f"version dropped: it is for torch {others[-1]}"))
         draft.wants.append(replace(want, specifier="") if others else want)
         return
+    if pinned and pinned.base_version == paired:  # a post-release of it
+        paired = str(pinned)
     if paired not in SpecifierSet(specifier):
         draft.notes.append(want.line.note(f"moved to {paired}, to match torch {cell.torch}"))
     elif dated and not pinned:  # the recorded release may be later than the date
@@ -149,7 +154,9 @@ def _match_companion(draft: Draft, want: Want, cell: Cell, lookup: Lookup, *, da
     matched = replace(want, specifier=f"=={paired}")
     if cell.source == "pypi" and want.role == "require":
         releases = lookup(want.name)
-        if not any(map(releases.has_wheel, releases.matching(f"=={paired}.*"))):
+        if not any(
+            map(releases.has_wheel, releases.matching(f"=={Version(paired).base_version}.*"))
+        ):
             lack = f"PyPI has no wheel of {paired}, the match for torch {cell.torch}"
             draft.omit(want.line, f"{lack}, for {cell.platform}; try --source pytorch")
             matched = replace(matched, role="constrain")  # or another package would bring a misfit

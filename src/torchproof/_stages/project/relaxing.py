@@ -29,11 +29,17 @@ def settle(draft: Draft, base: Needs, attempt: Callable[[Needs], Result], lookup
                 raise _with_places(conflict, draft) from None
 
 
-def note_loosened(draft: Draft, versions: Mapping[str, str]) -> None:
+def note_outcome(draft: Draft, versions: Mapping[str, str]) -> None:
+    """What only the finished lock can tell."""
+    for name, omission in draft.uncompiled.items():
+        if name in versions:
+            draft.omitted.remove(omission)
+            change = f"{versions[name]} is locked all the same, since another package needs it"
+            draft.notes.append(f"{omission.partition(';')[0]}; {change}")
     for want in draft.wants:
         version = versions.get(want.name, "")
         if want.loosened and version and version not in SpecifierSet(want.loosened):
-            change = f"loosened, and locked at {version}: it conflicts with {want.clash}"
+            change = f"loosened, and locked at {version}: {want.clash}"
             draft.notes.append(want.line.note(change))
 
 
@@ -68,6 +74,8 @@ def _relax(draft: Draft, conflict: ConflictError, lookup: Lookup) -> bool:
         _omit(draft, named[0], reason, install=named[0].requirement)
     elif pinned := [want for want in free if want.specifier]:
         _loosen(draft, pinned[-1], conflict)
+    elif _is_unusable_alone(conflict, draft, lookup):
+        _loosen(draft, named[0], conflict)
     elif unchosen := [want for want in free if want.exported]:
         _omit(draft, unchosen[0], f"no release of it fits: {conflict.cause.splitlines()[0]}")
     else:
@@ -84,6 +92,15 @@ def _does_not_build(conflict: ConflictError, named: list[Want], lookup: Lookup) 
     return (
         bool(allowed) and releases.has_source(allowed[-1]) and not releases.has_wheel(allowed[-1])
     )
+
+
+def _is_unusable_alone(conflict: ConflictError, draft: Draft, lookup: Lookup) -> bool:
+    """A pin that exists and meets no other package, such as one with broken metadata."""
+    own = [want for want in draft.wants if (want.name,) == conflict.packages]
+    if len(own) != 1 or own[0].role != "require" or own[0].name in TORCH_COMPANIONS:
+        return False
+    is_pin = own[0].specifier.startswith("==") and not own[0].by_conda
+    return is_pin and bool(lookup(own[0].name).matching(own[0].specifier))
 
 
 def _missing(draft: Draft, conflict: ConflictError, lookup: Lookup) -> str:
@@ -109,11 +126,12 @@ def _loosen(draft: Draft, want: Want, conflict: ConflictError) -> None:
     series = f"=={'.'.join(map(str, numbers))}.*" if numbers else ""
     wider = "" if series == current or not current.startswith("==") else series
     others = [name for name in conflict.packages if name != canonicalize_name(want.name)]
+    reason = f"it conflicts with {', '.join(others[:3])}" if others else conflict.cause
     draft.wants[draft.wants.index(want)] = replace(
         want,
         specifier=wider.removeprefix("==") if want.by_conda else wider,
         loosened=want.loosened or current,
-        clash=want.clash or ", ".join(others[:3]) or "what exists for this cell",
+        clash=want.clash or reason,
     )
 
 

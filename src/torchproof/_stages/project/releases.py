@@ -1,5 +1,6 @@
 """What an index holds of one package, seen from one target."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from datetime import date
@@ -40,7 +41,8 @@ class Releases:
         return self.has_wheel(version) or self.has_source(version)
 
     def is_compiled(self, version: Version) -> bool:
-        return any(not name.endswith("-any.whl") for name in self._wheel_names(version))
+        """By its wheels for Python 3: some backports compile only for Python 2."""
+        return any(not re.search(r"-any\.whl$|-cp2\d-", n) for n in self._wheel_names(version))
 
     def is_built_for_this_os(self, version: Version) -> bool:
         word = _IN_WHEEL_NAMES[self._target.platform.os]
