@@ -22,7 +22,7 @@ from torchproof._model.config import Mirrors
 from torchproof._stages.store import Store
 from torchproof._stages.store.inventory import prune, take_inventory
 from torchproof._system import disk, holds, install_wheels
-from torchproof._system.files import cache_dir
+from torchproof._system.files import cache_dir, work_dir, write_atomic
 from torchproof._system.memo import remembered
 
 
@@ -161,7 +161,7 @@ def test_prune_removes_only_what_torchproof_made(store, locks):
     with store.in_use():
         use(store, locks[0])
         remembered("exam", "key", int, lambda: 1)
-        (cache_dir() / "exchange/sample.pt").write_bytes(bytes(MB))
+        write_atomic(work_dir("exchange") / "sample.pt", bytes(MB))
     assert "Freed 3." in torchproof("cache", "prune", code=0).stdout
     assert {(cache_dir() / name).read_text() for name in own} == {"mine"}
     assert remembered("exam", "key", int, lambda: 2) == 2

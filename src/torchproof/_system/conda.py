@@ -19,8 +19,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from torchproof._errors import NetworkError
 from torchproof._model.config import Mirrors
 from torchproof._system import process, settings
-from torchproof._system.disk import store_dir
-from torchproof._system.files import decode_text
+from torchproof._system.files import decode_text, work_dir
 from torchproof._system.redact import hide_secrets
 
 if TYPE_CHECKING:
@@ -29,10 +28,6 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 CONDA_FORGE = "conda-forge"
-
-
-def conda_cache_dir() -> Path:
-    return store_dir() / "conda"
 
 
 def channel_url(mirrors: Mirrors, name: str = CONDA_FORGE) -> str:
@@ -73,7 +68,7 @@ def gateway(*urls: str) -> "rattler.Gateway":
             lines.append(f"{scheme} = {json.dumps(proxy)}")
     client = Client.from_config(Config.from_toml("\n".join(lines)))
     private = any(hide_secrets(url) != url for url in urls)
-    folder = _passing_folder() if private else conda_cache_dir() / "repodata"
+    folder = _passing_folder() if private else work_dir("repodata")
     return Gateway(folder, client=client)
 
 

@@ -25,11 +25,6 @@ class DiskFullError(ToolError):
         super().__init__(cause, where=cache_dir(), remedy=FULL_REMEDY)
 
 
-def store_dir() -> Path:
-    """Apart from the cache's top level, which may be a folder with a user's own things in it."""
-    return cache_dir() / "store-v1"
-
-
 @contextlib.contextmanager
 def explained() -> Iterator[None]:
     """Turns a failure to write to the cache into an error that says what to do."""

@@ -26,6 +26,16 @@ def cache_dir() -> Path:
     return folder.absolute()
 
 
+def store_dir() -> Path:
+    """All that torchproof keeps is under this, since the cache folder may hold a user's files."""
+    return cache_dir() / "store-v1"
+
+
+def work_dir(name: str) -> Path:
+    """Replies, tools' caches and work files: `cache prune` clears them when no run is going."""
+    return store_dir() / "work" / name
+
+
 def guess_encoding(start: bytes) -> str:
     """The codec for a file that begins with these bytes."""
     for mark, encoding in _MARKS:

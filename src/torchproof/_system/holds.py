@@ -15,7 +15,8 @@ from pathlib import Path
 from filelock import BaseFileLock, FileLock, Timeout
 
 from torchproof._system import process
-from torchproof._system.disk import children, store_dir
+from torchproof._system.disk import children
+from torchproof._system.files import store_dir
 
 _POLL_SECONDS = 0.05
 _PATIENT_POLLS = 100

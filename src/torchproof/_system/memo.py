@@ -11,15 +11,11 @@ from typing import TypeVar
 
 import msgspec
 
-from torchproof._system.files import cache_dir, write_atomic
+from torchproof._system.files import work_dir, write_atomic
 
 Value = TypeVar("Value")
 
 _turns: defaultdict[Path, threading.Lock] = defaultdict(threading.Lock)
-
-
-def memo_dir() -> Path:
-    return cache_dir() / "answers"
 
 
 def remembered(
@@ -31,7 +27,7 @@ def remembered(
     newer_than: float = 0.0,
 ) -> Value:
     """The stored answer if it was written after `newer_than`, else a fresh one."""
-    path = memo_dir() / topic / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
+    path = work_dir("answers") / topic / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
     with _turns[path]:  # threads that ask the same thing wait for one answer
         with contextlib.suppress(OSError, msgspec.DecodeError):
             written, _, stored = path.read_bytes().partition(b"\n")

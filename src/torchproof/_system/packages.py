@@ -14,14 +14,14 @@ from packaging.utils import canonicalize_name, canonicalize_version
 
 from torchproof._model.lock import CondaPin, Lock, Pin
 from torchproof._system import disk, holds
-from torchproof._system.files import write_atomic
+from torchproof._system.files import store_dir, write_atomic
 
 _HOLD = "packages"
 
 
 def wheels_dir() -> Path:
     """uv's cache for installs. Resolving has its own, so that eviction need not wait for it."""
-    return disk.store_dir() / "wheels"
+    return store_dir() / "wheels"
 
 
 def conda_folder(pin: CondaPin) -> Path:
@@ -132,12 +132,12 @@ def _runs_on(info: Path, python: str) -> bool:
 
 
 def _seal(package: Path) -> Path:
-    return disk.store_dir() / "seals" / package.name
+    return store_dir() / "seals" / package.name
 
 
 def _conda_dir() -> Path:
-    return disk.store_dir() / "pkgs"
+    return store_dir() / "pkgs"
 
 
 def _scrap_dir() -> Path:
-    return disk.store_dir() / "scrap"
+    return store_dir() / "scrap"

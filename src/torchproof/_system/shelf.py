@@ -18,7 +18,7 @@ from pathlib import Path
 import msgspec
 
 from torchproof._system import disk, holds
-from torchproof._system.files import write_atomic
+from torchproof._system.files import store_dir, write_atomic
 
 # Fills an empty folder, and returns the interpreter outside it that it depends on, if any.
 Builder = Callable[[Path], Path | None]
@@ -132,7 +132,7 @@ class Slot:
 
     @property
     def _marker_path(self) -> Path:
-        return disk.store_dir() / self.shelf / f"{self.key}.json"
+        return store_dir() / self.shelf / f"{self.key}.json"
 
     def _hold(self, stack: contextlib.ExitStack, label: str, build: Builder) -> Path:
         with contextlib.ExitStack() as gate:
@@ -181,7 +181,7 @@ class _CannotHoldError(Exception):
 
 def slots(shelf: str) -> list[Slot]:
     """Those that are not complete, and then the least recently used first."""
-    names = (_OURS.fullmatch(path.name) for path in disk.children(disk.store_dir() / shelf))
+    names = (_OURS.fullmatch(path.name) for path in disk.children(store_dir() / shelf))
     found = {Slot(shelf, name[1]) for name in names if name}
     return sorted(found, key=lambda slot: (slot.last_used, slot.key))
 

@@ -7,15 +7,11 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from torchproof._system import process, settings
-from torchproof._system.files import cache_dir
+from torchproof._system.files import work_dir
 
 # Other UV_* variables change what is resolved or where it goes, so a lock would not be repeatable.
 _KEPT = ("UV_HTTP_", "UV_CONCURRENT_", "UV_NATIVE_TLS", "UV_SYSTEM_CERTS", "UV_KEYRING_PROVIDER")
 _DROPPED = ("UV_", "VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "PYTHONHOME", "FORCE_COLOR")
-
-
-def uv_cache_dir() -> Path:
-    return cache_dir() / "uv"
 
 
 def run_uv(
@@ -31,7 +27,7 @@ def run_uv(
         for name, value in os.environ.items()
         if name.startswith(_KEPT) or not name.startswith(_DROPPED)
     }
-    env |= {"UV_CACHE_DIR": str(uv_cache_dir()), "UV_PYTHON_DOWNLOADS": "never", "NO_COLOR": "1"}
+    env |= {"UV_CACHE_DIR": str(work_dir("uv")), "UV_PYTHON_DOWNLOADS": "never", "NO_COLOR": "1"}
     env |= {"UV_NO_CONFIG": "1", "UV_NO_PROGRESS": "1", "UV_NO_WRAP": "1"}
     if indexes:
         env["UV_DEFAULT_INDEX"] = indexes[-1]

@@ -13,15 +13,16 @@ from msgspec.structs import replace
 
 from torchproof._errors import InputError, TorchproofError
 from torchproof._model.cell import Cell
-from torchproof._model.config import LockerName
+from torchproof._model.config import Config, LockerName
 from torchproof._model.lock import Lock, package_moves
 from torchproof._model.lock_text import lock_filename
 from torchproof._model.resolution import LockJob, Needs
 from torchproof._stages.records.locks import read_lock, write_lock
+from torchproof._stages.store import Store
 from torchproof._system.redact import hide_secrets
 from torchproof._system.threads import each
 from torchproof._workflows.lock_state import LockState, lock_state, owner_name
-from torchproof._workflows.plan import Plan
+from torchproof._workflows.plan import Plan, make_plan
 
 if TYPE_CHECKING:
     from torchproof._workflows.sources import Sources
@@ -51,6 +52,12 @@ class Locked:
             return []
         omitted = [f"left out: {reason}" for reason in self.lock.omitted]
         return [*self.lock.notes, *omitted, *(f"moved: {move}" for move in self.moves)]
+
+
+def lock_config(config: Config, options: LockOptions) -> tuple[Plan, list[Locked]]:
+    with Store(config.mirrors).in_use():
+        plan = make_plan(config, anew=options.upgrade or bool(options.as_of), as_of=options.as_of)
+        return plan, lock_cells(plan, plan.cells, options)
 
 
 def lock_cells(plan: Plan, cells: Iterable[Cell], options: LockOptions) -> list[Locked]:

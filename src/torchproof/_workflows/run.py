@@ -19,7 +19,7 @@ from torchproof._stages.probing.portable.catalog import EXCHANGE
 from torchproof._stages.records.runs import new_run, read_runs
 from torchproof._stages.results.diff import compare
 from torchproof._stages.store import Store
-from torchproof._system.files import cache_dir, shown
+from torchproof._system.files import shown, work_dir
 from torchproof._workflows.cell_job import CellJob, Finished, not_run
 from torchproof._workflows.lock import Locked
 from torchproof._workflows.plan import Plan
@@ -114,7 +114,7 @@ def _job(plan: Plan, lock: Lock, probes: tuple[Probe, ...]) -> CellJob:
 
     others = (cell for cell in plan.cells if cell != lock.cell) if takes_part(lock.cell) else ()
     peers = tuple(cell.id for cell in others if takes_part(cell))
-    exchange = Exchange(cache_dir() / "exchange", lock.cell.id, peers)
+    exchange = Exchange(work_dir("exchange"), lock.cell.id, peers)
     return CellJob(lock, probes, exchange, plan.config.probe_timeout)
 
 

@@ -19,7 +19,7 @@ from torchproof._model.result import CellResult
 from torchproof._stages.probing import detect_host
 from torchproof._stages.store import Store
 from torchproof._system import slurm
-from torchproof._system.files import cache_dir
+from torchproof._system.files import work_dir
 from torchproof._workflows.cell_job import CellJob, Finished, probe_cell
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ class _Submitted(NamedTuple):
 class SlurmExecutor:
     def __init__(self, settings: Slurm) -> None:
         self._settings = settings
-        self._queue = slurm.Queue(settings, cache_dir() / "slurm")
+        self._queue = slurm.Queue(settings, work_dir("slurm"))
 
     @property
     def place(self) -> str:

@@ -25,8 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> ExitCode:
     from torchproof._cli.lock_report import report_check, report_locks
     from torchproof._stages.config import config_from_flags, load_config
-    from torchproof._workflows.lock import LockOptions, lock_cells
-    from torchproof._workflows.plan import make_plan, stored_plan
+    from torchproof._workflows.lock import LockOptions, lock_config
+    from torchproof._workflows.plan import stored_plan
 
     _refuse_mixed_flags(args)
     if args.files:
@@ -36,8 +36,7 @@ def execute(args: argparse.Namespace) -> ExitCode:
         config = load_config(args.config)
     if args.check:
         return report_check(stored_plan(config), as_json=args.json)
-    plan = make_plan(config, anew=args.upgrade or bool(args.as_of), as_of=args.as_of)
-    results = lock_cells(plan, plan.cells, LockOptions(args.upgrade, args.as_of, args.locker))
+    plan, results = lock_config(config, LockOptions(args.upgrade, args.as_of, args.locker))
     exports = []
     if args.export:
         from torchproof._workflows.export import export_lock

@@ -18,7 +18,7 @@ from torchproof._model.resolution import ConflictError, Problem, Solution
 from torchproof._model.wheels import file_version
 from torchproof._stages.locking.uv import read_solution
 from torchproof._system import process, settings
-from torchproof._system.files import cache_dir
+from torchproof._system.files import work_dir
 from torchproof._system.index import Index
 from torchproof._system.interpreters import find_interpreter
 from torchproof._system.redact import hide_secrets
@@ -168,7 +168,7 @@ def _environment(indexes: tuple[str, ...], folder: Path) -> dict[str, str]:
         "PIP_CLIENT_CERT": connection.client_cert,
         "PIP_PROXY": connection.proxy,
         "PIP_TRUSTED_HOST": " ".join(connection.trusted_hosts),
-        "PIP_CACHE_DIR": str(cache_dir() / "pip"),
+        "PIP_CACHE_DIR": str(work_dir("pip")),
         "PIP_TOOLS_CACHE_DIR": str(folder / "cache"),  # by version alone, whatever the index
         "PIP_NO_INPUT": "1",
         "PIP_PROGRESS_BAR": "off",

@@ -9,8 +9,7 @@ import io
 import re
 import zipfile
 
-from torchproof._system.files import write_atomic
-from torchproof._system.memo import memo_dir
+from torchproof._system.files import work_dir, write_atomic
 
 _RESOLVED_FIELDS = re.compile(r"^(?:Requires-Dist|Requires-Python|Provides-Extra):.*", re.I | re.M)
 
@@ -20,7 +19,7 @@ def stand_in(name: str, version: str, metadata: str = "") -> str:
     fields = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
     text = "\n".join([*fields, *map(str.strip, _RESOLVED_FIELDS.findall(metadata)), ""])
     stem = f"{name.replace('-', '_')}-{version}"
-    folder = memo_dir() / "stand-ins" / hashlib.sha256(text.encode()).hexdigest()[:16]
+    folder = work_dir("stand-ins") / hashlib.sha256(text.encode()).hexdigest()[:16]
     path = folder / f"{stem}-py3-none-any.whl"
     if not zipfile.is_zipfile(path):
         buffer = io.BytesIO()

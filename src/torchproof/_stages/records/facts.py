@@ -11,7 +11,7 @@ from filelock import FileLock
 from torchproof._errors import InputError
 from torchproof._model.build import BuildFacts
 from torchproof._stages.records.runs import MAX_RUN_BYTES, _Header, _set_aside
-from torchproof._system.files import cache_dir, read_text, shown, write_atomic
+from torchproof._system.files import read_text, shown, store_dir, write_atomic
 
 FACTS_FORMAT = 1
 FACTS_FILE = "inspected.json"
@@ -59,6 +59,6 @@ def add_facts(reports: Path, facts: Mapping[str, BuildFacts]) -> None:
 
 def _turn_at(reports: Path) -> FileLock:
     """The lock file lies in the cache, where nobody commits it."""
-    folder = cache_dir() / "turns"
+    folder = store_dir() / "turns"
     folder.mkdir(parents=True, exist_ok=True)
     return FileLock(folder / hashlib.sha256(bytes(reports.resolve())).hexdigest()[:32])

@@ -10,7 +10,7 @@ from torchproof._stages.store import run_files
 from torchproof._stages.store.eviction import all_slots, evictions
 from torchproof._stages.store.space import cache_size
 from torchproof._system import disk, shelf
-from torchproof._system.files import cache_dir
+from torchproof._system.files import cache_dir, store_dir
 
 _KINDS = {shelf.ENVIRONMENTS: "environment", shelf.TOOLS: "tool", shelf.PYTHONS: "python"}
 
@@ -38,7 +38,7 @@ def take_inventory() -> Inventory:
 
 def prune(keep: int = 0) -> int:
     """Remove what is not in use until the cache is no larger than `keep`; the bytes freed."""
-    if not any(folder.exists() for folder in (disk.store_dir(), *run_files.folders())):
+    if not store_dir().exists():
         return 0
     size = cache_size()
     if keep and size <= keep:

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from torchproof._model.lock import Lock
 from torchproof._model.size import format_size
-from torchproof._stages.store import run_files
 from torchproof._stages.store.eviction import all_slots, evictions, stays
 from torchproof._system import disk, packages, shelf
+from torchproof._system.files import store_dir
 
 # Unpacked bytes for each byte downloaded. Conda's figure counts the archives being unpacked.
 WHEEL_GROWTH, CONDA_GROWTH = 2.5, 6.0
@@ -32,7 +32,7 @@ class Space:
             staying = [path for slot in all_slots() if stays(slot) for path in slot.folders()]
         except OSError:
             return False
-        everything = disk.usage([disk.store_dir()])
+        everything = disk.usage([store_dir()])
         removable = everything - disk.usage([*staying, *cached])
         if on_disk > disk.free_bytes() + removable:
             return False
@@ -79,7 +79,7 @@ class Space:
 
 
 def cache_size() -> int:
-    return disk.usage([disk.store_dir(), *run_files.folders()])
+    return disk.usage([store_dir()])
 
 
 def _needs(lock: Lock, cached: Collection[Path]) -> tuple[int, int]:

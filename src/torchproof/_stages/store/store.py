@@ -15,7 +15,7 @@ from torchproof._model.size import format_size
 from torchproof._stages.store import copies, run_files
 from torchproof._stages.store.space import Space
 from torchproof._system import disk, holds, install_wheels, packages, shelf
-from torchproof._system.files import write_atomic
+from torchproof._system.files import store_dir, write_atomic
 from torchproof._system.install_conda import conda_python, install_conda_pins
 from torchproof._system.interpreters import use_interpreter
 
@@ -32,7 +32,7 @@ class Store:
     @functools.cached_property
     def origin(self) -> str:
         """A random name for this cache. One that can't be written to has a new name each time."""
-        path, token = disk.store_dir() / "origin", secrets.token_hex(8)
+        path, token = store_dir() / "origin", secrets.token_hex(8)
         with contextlib.suppress(OSError):
             return path.read_text(errors="replace")
         with contextlib.suppress(OSError), holds.gate("origin"):

@@ -15,7 +15,7 @@ import platformdirs
 
 from torchproof._errors import ToolError
 from torchproof._system import process
-from torchproof._system.disk import store_dir
+from torchproof._system.files import store_dir
 from torchproof._system.memo import remembered
 from torchproof._system.shelf import stamp
 
