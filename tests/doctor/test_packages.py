@@ -5,6 +5,7 @@ import pytest
 
 from support.miniature import TORCH_SYMBOL, Miniature, companion, cublas, nccl, torch, unpack
 from support.wheels import wheel
+from torchproof._model.result import ProbeResult
 
 ABSENT = "_ZN2at4goneEv"
 
@@ -48,6 +49,18 @@ def test_a_requirement_of_torch_is_missing(env, shop):
     shop.add(wheel("sympy", "1.0"))
     env.add(torch(first="import sympy", requires=["sympy"]))
     env.cure(env.only("missing-package"))
+
+
+@pytest.mark.parametrize(
+    ("log", "kind", "spec"),
+    [
+        ("torch_version.py\nNo module named 'pkg_resources'", "missing-package", "packaging"),
+        ("cannot import name 'packaging' from 'pkg_resources'", "removed-api", "setuptools<70"),
+    ],
+)
+def test_a_cause_in_a_probes_log_gets_this_environments_installer(env, log, kind, spec):
+    found = env.only(kind, results=[ProbeResult("train-step", "fail", 1, "", log=log)])
+    assert shlex.split(found.command)[-3:] == ["--python", str(env.root / "bin/python"), spec]
 
 
 def test_a_crash_at_import_is_survived_and_traced_to_a_variable(env):

@@ -51,6 +51,12 @@ class Commands:
         uv = "uv" if self._on_path("uv") else find_uv_bin()
         return self._line(uv, "pip", verb, "--python", str(self.python), *arguments)
 
+    def adapt(self, command: str) -> str:
+        """A log's remedy says `python -m pip`, which may not be this environment's installer."""
+        if not command.startswith("python -m pip install "):
+            return command
+        return self.pip("install", *shlex.split(command)[4:])
+
     def set_variables(self, change: Change) -> str:
         return " && ".join(self._assignment(name, value) for name, value in change.items())
 

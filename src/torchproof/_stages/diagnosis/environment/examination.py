@@ -62,6 +62,7 @@ def examine(subject: Subject, limits: Limits) -> Examination:
         findings = seen  # the logs only repeat it
     else:
         findings = [*_why_no_import(subject, replay), *seen]
+    findings = [replace(each, command=subject.commands.adapt(each.command)) for each in findings]
     notes = tuple(each for each in remarks if isinstance(each, str))
     return Examination(_roots_first(findings, [each.id for each in seen]), notes, libraries)
 
@@ -85,6 +86,7 @@ def _check(subject: Subject, replay: Replay) -> Iterator[Remark]:
         mixes.check_cuda_mix(subject, replay),
         absences.check_runtimes(subject, replay),
         absences.check_missing_modules(subject),
+        absences.check_undeclared_packaging(subject),
         copies.check_cuda_stacks(subject),
         check_gpus(subject),
         companions.check_numpy(subject),

@@ -64,6 +64,22 @@ def check_missing_modules(subject: Subject) -> Iterator[Remark]:
         )
 
 
+def check_undeclared_packaging(subject: Subject) -> Iterator[Remark]:
+    """torch_version.py imports packaging, or else pkg_resources, and torch requires neither."""
+    for result in subject.results:
+        if subject.torch and re.search(r"(?s)torch_version\.py.*pkg_resources", result.log):
+            yield Fault(
+                finding(
+                    "missing-package",
+                    f"{result.name}: {result.reason}",
+                    summary="This torch needs the packaging package, and doesn't declare it.",
+                    remedy="Install packaging.",
+                    command=subject.commands.install(subject.torch, "packaging"),
+                )
+            )
+            return
+
+
 def check_runtimes(subject: Subject, replay: Replay) -> Iterator[Remark]:
     if not subject.imported.error:
         return

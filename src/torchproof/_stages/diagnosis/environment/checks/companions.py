@@ -133,8 +133,9 @@ def _replacement(subject: Subject, package: Package) -> tuple[str, str]:
         return remedy, " && ".join([*removal, install])
     if paired or (not package.source and any(_made_for_another(subject, package))):
         # With torch held, the installer looks for the release that fits it.
+        only_wheels = ["--only-binary", package.name]  # or it builds each release that it passes
         held = [f"torch=={torch.version}", *_numpy_limit(subject), *index_of(torch)]
-        install = commands.pip("install", spec, *held)
+        install = commands.pip("install", spec, *held, *([] if paired else only_wheels))
         is_variant = paired == release(package.version)
         return remedy, f"{commands.uninstall(package.name)} && {install}" if is_variant else install
     flags = ("--force-reinstall", "--no-deps", "--no-build-isolation", "--no-cache-dir")
