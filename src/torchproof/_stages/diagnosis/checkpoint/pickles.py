@@ -9,7 +9,7 @@ from typing import IO, NamedTuple
 from torchproof._errors import InputError
 from torchproof._stages.diagnosis.checkpoint.structure import DamagedError, TruncatedError
 
-MAX_OPCODES = 5_000_000  # a model of 100,000 tensors has about 3 million
+MAX_OPCODES = 5_000_000  # a model of 100,000 tensors has about 4 million
 _LONGEST_KEPT = 256  # longer arguments are data, not names
 _SKIP_BYTES = 2**20
 

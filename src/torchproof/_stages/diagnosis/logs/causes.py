@@ -28,9 +28,8 @@ def causes(sightings: Sequence[Sighting], joined: Sequence[Finding]) -> tuple[Fi
     for kind, cause in found.items():
         relation = relations().get(kind, Relation())
         if not set(relation.yields_to).intersection(errors):
-            roots = [root for root in relation.follows if root in errors]
-            evidence = hide_secrets(cause.evidence)
-            kept.append(replace(cause, evidence=evidence, follows_from=roots[0] if roots else ""))
+            root = next((root for root in relation.follows if root in errors), "")
+            kept.append(_following(replace(cause, evidence=hide_secrets(cause.evidence)), root))
     return tuple(sorted(kept, key=lambda cause: bool(cause.follows_from)))
 
 
@@ -56,6 +55,13 @@ def _confirmed(fact: Finding, printed: Finding) -> Finding:
         evidence="\n".join(dict.fromkeys(lines)),
         command=fact.command or printed.command,
     )
+
+
+def _following(cause: Finding, root: str) -> Finding:
+    if not root:
+        return cause
+    remedy = f"Fix {root} first. If this remains: {cause.remedy}"
+    return replace(cause, follows_from=root, remedy=remedy)
 
 
 def _distinct(quotes: Iterable[str]) -> list[str]:
