@@ -74,6 +74,13 @@ def lint(session: nox.Session) -> None:
     session.run("lint-imports", "--no-logo")
 
 
+@nox.session(venv_backend="none", default=False)
+def generate(session: nox.Session) -> None:
+    """Rewrite what is derived: the data behind `pick`, and the docs' generated tables."""
+    for script in ("ship_table.py", "generate_docs.py"):
+        session.run(sys.executable, f"tools/{script}")
+
+
 @nox.session(default=False)
 def bench(session: nox.Session) -> None:
     """Time torchproof against nox with pip and with uv. Downloads about 40 GB."""
