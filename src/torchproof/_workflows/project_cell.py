@@ -24,7 +24,7 @@ from torchproof._stages.project.indexes import Indexes
 from torchproof._stages.project.portable import make_portable
 from torchproof._stages.project.ranges import anchor, exact_version
 from torchproof._stages.project.relaxing import settle
-from torchproof._stages.project.releases import by_nearness
+from torchproof._stages.project.releases import by_nearness, shared_numbers
 from torchproof._stages.project.wishes import Wishes, wishes_of
 from torchproof._system.threads import each
 
@@ -203,9 +203,12 @@ class Chooser:
             return None
         if any(self._ask(other, self._torch(other)).cells for other in _PYTHONS):
             return None  # the Python that was asked for is what stands in the way
-        versions = by_nearness(Version(wanted.base_version), known)
+        versions = dict.fromkeys(
+            str(v) if shared_numbers(v, wanted) > 1 else f"=={v.major}.{v.minor}.*"
+            for v in by_nearness(Version(wanted.base_version), known)
+        )
         pythons = self._best_first([p for p in pythons if wishes.allows_python(p)]) + pythons
-        answers = (self._ask(python, str(version)) for version in versions for python in pythons)
+        answers = (self._ask(python, version) for version in versions for python in pythons)
         return next((found for found in answers if found.cells), None)
 
 
