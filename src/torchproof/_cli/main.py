@@ -27,6 +27,7 @@ COMMANDS = {
     "explain": "find the causes in a log, or why a checkpoint won't load",
     "bisect": "find the first torch release or date at which a command breaks",
     "probe-kit": "write one file that runs the probes on a host with no network",
+    "ci": "run one step of the workflow that `init --ci github` writes",
     "cache": "show or prune the cache",
 }
 

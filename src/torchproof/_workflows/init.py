@@ -33,9 +33,14 @@ def write_starting_config(path: Path | None, files: Sequence[Path]) -> Path:
     return path
 
 
+def holds_config(pyproject: Path) -> bool:
+    text = read_text(pyproject) if pyproject.is_file() else ""
+    return bool(re.search(r"(?m)^\s*\[+tool\.torchproof\b", text))
+
+
 def _refuse_to_hide_pyproject() -> None:
     pyproject = Path("pyproject.toml")
-    if pyproject.is_file() and re.search(r"(?m)^\s*\[+tool\.torchproof\b", read_text(pyproject)):
+    if holds_config(pyproject):
         cause = "it holds a config already, which a new torchproof.toml would hide"
         raise InputError(cause, where=pyproject, remedy="Edit [tool.torchproof] there.")
 

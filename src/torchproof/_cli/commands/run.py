@@ -1,5 +1,6 @@
 import argparse
 import re
+from pathlib import Path
 
 from torchproof._cli import options
 from torchproof._errors import ExitCode
@@ -14,18 +15,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--locked", action="store_true", help="refuse a missing or stale lock; never relock")
     add("--shard", type=_shard, metavar="I/N", help="part I of this OS's cells, split N ways")
     add("--executor", choices=("local", "slurm"), default="local", help="where the probes run")
+    add("--junit", type=Path, metavar="FILE", help="also write the results as JUnit XML")
     add("command", nargs="*", metavar="-- COMMAND", help="run in each cell, as one more probe")
 
 
 def execute(args: argparse.Namespace) -> ExitCode:
     from torchproof._cli.output import print_json
     from torchproof._stages.config import load_config
+    from torchproof._stages.render.junit import format_junit, remove_old_junit
+    from torchproof._system.files import write_atomic
     from torchproof._workflows.run import RunOptions, run_matrix
 
+    if args.junit:
+        remove_old_junit(args.junit)
     config = load_config(args.config)
     slurm = args.executor == "slurm"
     chosen = RunOptions(args.only, args.shard, args.force, args.locked, args.command, slurm)
     outcome = run_matrix(config, chosen)
+    if args.junit:
+        write_atomic(args.junit, format_junit(outcome.run, config.require))
     if args.json:
         print_json(outcome.run)
     else:

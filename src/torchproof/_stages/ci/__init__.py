@@ -1,0 +1,1 @@
+"""Scheduled runs on GitHub Actions: the workflow file, its jobs, and the history it keeps."""
