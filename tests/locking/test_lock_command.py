@@ -99,3 +99,11 @@ def test_an_upgrade_that_cannot_reach_the_index_keeps_what_it_had(stocked, index
     index.fail(".", 404)
     stocked("lock", "--upgrade", code=3)
     assert stocked.everything_written == before
+
+
+def test_from_uses_the_mirrors_of_a_config_that_is_there(project, index):
+    index.add(torch_wheel("2.5.1+cu118"), folder="whl/cu118")
+    project.write("torchproof.toml", f'[indexes]\npytorch = "{index.pytorch_url}"')
+    project.write("requirements.txt", "torch==2.5.1+cu118")
+    locked = project.locked("--from", "requirements.txt", "--os", "linux", "--output", "out")
+    assert locked == {"torch": "2.5.1+cu118"}

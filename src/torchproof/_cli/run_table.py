@@ -75,7 +75,7 @@ def _print_table(results: Sequence[CellResult]) -> None:
     width = max(len(result.id) for result in results)
     console.print(Text(f"\n{'cell':{width}}  verdict   evidence   probes", "bold"))
     for result in results:
-        evidence = result.evidence if result.lock_digest else "none"
+        evidence = result.evidence or "none"
         row = (f"{result.id:{width}}  ", _VERDICTS[result.verdict], f"  {evidence:9}  ")
         console.print(Text.assemble(*row, _summary(result)))
 

@@ -44,7 +44,7 @@ class CellResult(Struct, frozen=True, omit_defaults=True):
     id: str
     lock_digest: str | None  # None where the environment was not built from a lock
     verdict: Verdict
-    evidence: Evidence
+    evidence: Evidence | None  # None for a cell that could not even be locked
     probes: tuple[ProbeResult, ...]
     findings: tuple[Finding, ...]
     cell: Cell
@@ -77,5 +77,5 @@ def evidence_of(probes: Sequence[ProbeResult]) -> Evidence:
     return "multi-gpu" if gpus > 1 else "gpu" if gpus else "cpu"
 
 
-def strength(evidence: Evidence) -> int:
-    return get_args(Evidence).index(evidence)
+def strength(evidence: Evidence | None) -> int:
+    return get_args(Evidence).index(evidence) if evidence else -1

@@ -64,9 +64,9 @@ class CellJob:
 
 def not_run(cell: Cell, lock: Lock | None, why: str) -> CellResult:
     note = publishable(why, _own_places())
-    return CellResult(
-        cell.id, lock.digest if lock else None, "untested", "locked", (), (), cell, note=note
-    )
+    if lock is None:
+        return CellResult(cell.id, None, "untested", None, (), (), cell, note=note)
+    return CellResult(cell.id, lock.digest, "untested", "locked", (), (), cell, note=note)
 
 
 def probe_cell(

@@ -51,7 +51,7 @@ def lock_state(config: Config, cell: Cell, request: Request) -> LockState:
         raise InputError(
             f"this lock belongs to {owner}, and doesn't match this config",
             where=shown(path),
-            remedy='Give this config a `name` (name = "mine"), or another `envs` folder.',
+            remedy="Set a `name` or another `envs` in the config; with --from, another --output.",
         )
     return LockState(cell, request, path, inputs, lock, problem, owner)
 

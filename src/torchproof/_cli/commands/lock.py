@@ -24,14 +24,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> ExitCode:
     from torchproof._cli.lock_report import report_check, report_locks
-    from torchproof._stages.config import config_from_flags, load_config
+    from torchproof._stages.config import config_from_flags, load_config, load_mirrors
     from torchproof._workflows.lock import LockOptions, lock_config
     from torchproof._workflows.plan import stored_plan
 
     _refuse_mixed_flags(args)
     if args.files:
         source = args.source or ("conda-forge" if args.locker == "conda-lock" else None)
-        config = config_from_flags(args.files, args.python, args.os, source, args.output)
+        mirrors = load_mirrors(args.config)
+        config = config_from_flags(args.files, args.python, args.os, source, args.output, mirrors)
     else:
         config = load_config(args.config)
     if args.check:
@@ -49,9 +50,6 @@ def _refuse_mixed_flags(args: argparse.Namespace) -> None:
     if args.check and (args.upgrade or args.as_of or args.locker or args.export):
         remedy = "Leave out --upgrade, --as-of, --locker and --export."
         raise InputError("--check only compares locks with their inputs", remedy=remedy)
-    if args.files and args.config:
-        remedy = 'In a config, write from = ["FILE"] under [matrix].'
-        raise InputError("--from and --config can't be used together", remedy=remedy)
     if not args.files and (args.python or args.os or args.source or args.output):
         remedy = "With a config, set `python`, `os`, `source` and `envs` there."
         raise InputError("--python, --os, --source and --output go with --from", remedy=remedy)

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from torchproof._errors import InputError
 from torchproof._model import spelling
-from torchproof._model.config import Config, Request
+from torchproof._model.config import Config, Mirrors, Request
 from torchproof._model.platform import host_platform
 
 Value = TypeVar("Value")
@@ -19,6 +19,7 @@ def config_from_flags(
     systems: Sequence[str] | None,
     source: str | None,
     output: Path | None,
+    mirrors: Mirrors,
 ) -> Config:
     """The first file plays the config's part: it owns the locks."""
     paths = tuple(Path(os.path.abspath(file)) for file in files)
@@ -31,7 +32,7 @@ def config_from_flags(
         for python in _values("--python", pythons, spelling.parse_python)
         for chosen in _values("--source", [source] if source else [], spelling.parse_source)
     )
-    return Config(paths[0], envs, envs.parent / "reports", requests)
+    return Config(paths[0], envs, envs.parent / "reports", requests, mirrors=mirrors)
 
 
 def _values(

@@ -51,6 +51,18 @@ def load_config(path: Path | None) -> Config:
     )
 
 
+def load_mirrors(path: Path | None) -> Mirrors:
+    """Only `[indexes]`, for a command that needs no config and honours one that is there."""
+    if path is None:
+        candidates = (Path("torchproof.toml"), Path("pyproject.toml"))
+        path = next((each for each in candidates if _is_config(each)), None)
+    return _mirrors(_root_table(path).table("indexes"), path.parent) if path else Mirrors()
+
+
+def _is_config(path: Path) -> bool:
+    return path.is_file() and (path.stem == "torchproof" or "[tool.torchproof" in read_text(path))
+
+
 def _default_path() -> Path:
     for name in ("torchproof.toml", "pyproject.toml"):
         if Path(name).exists():

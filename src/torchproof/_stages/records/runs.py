@@ -80,7 +80,7 @@ def _check(run: Run) -> None:
         raise ValueError("its id is not one that torchproof gives")
     for result in run.cells:
         result.cell.sort_key  # noqa: B018 - raises on a version that is none
-        claimed = (result.id, result.verdict, result.evidence)
+        claimed = (result.id, result.verdict, result.evidence or "locked")
         if claimed != (result.cell.id, verdict_of(result.probes), evidence_of(result.probes)):
             raise ValueError(f"what it says of {result.id} doesn't follow from its probes")
 
