@@ -19,12 +19,13 @@ from torchproof._stages.locking.uv import UvLocker
 from torchproof._stages.locking.wheel_lock import WheelLocking
 from torchproof._stages.plan import Planner
 from torchproof._system.index import pypi_index, pytorch_index
+from torchproof._workflows import project
 
 
 class Sources:
     def __init__(self, config: Config, *, as_of: date | None = None, refresh: bool = False) -> None:
-        self._mirrors, self._refresh = config.mirrors, refresh
-        self._catalog = Catalog(config.mirrors, refresh=refresh, dated=as_of is not None)
+        self._mirrors, self._refresh = project.mirrors_for(config), refresh
+        self._catalog = Catalog(self._mirrors, refresh=refresh, dated=as_of is not None)
         self._index = pypi_index(config.mirrors, refresh=refresh)
         self._uv = UvLocker(config.mirrors, refresh=refresh)
         self.planner = Planner(self._catalog, as_of=as_of, name=config.name)
@@ -32,9 +33,7 @@ class Sources:
     def answer(self, request: Request) -> Answer:
         if not request.from_files:
             return self.planner.answer(request)
-        from torchproof._workflows import project
-
-        return project.answer(request, self.planner, self._uv.solve)
+        return project.answer(request, self.planner, self._uv.solve, self._index)
 
     def lock_request(self, job: LockJob, request: Request) -> Lock:
         """As `lock`, with the request's own files, and with advice after a conflict."""
@@ -47,8 +46,6 @@ class Sources:
         try:
             if not request.from_files:
                 return lock(job)
-            from torchproof._workflows import project
-
             return project.lock_with_files(job, request, lock, self._index)
         except ConflictError as conflict:
             if job.cell.source != "conda-forge":
