@@ -134,14 +134,19 @@ def test_what_the_channel_cannot_give_goes_to_pip(lock, channel):
 
 
 def test_an_export_from_other_channels_locks_with_each_change_told(lock):
-    locked = lock(conda=("defaults::mkl=2024.0.0=h06a4308_1", "numpy=1.26.1", "pytorch-mutex=1.0"))
+    near = ("defaults::mkl=2024.0.0=h06a4308_1", "numpy=1.26.1")
+    far = ("pytorch-mutex=1.0", "torchvision=0.8.2")
+    locked = lock(conda=(*near, *far))
     assert (locked.packages["mkl"], locked.packages["numpy"]) == ("2024.0.0", "1.26.4")
-    assert noted(locked, "build string was dropped")
+    assert noted(locked, "loosened to mkl ==2024.0.0")
+    assert noted(locked, "loosened to numpy 1.26.*")
     assert noted(locked, "the only channel")
-    assert [reason.partition(":")[0] for reason in locked.omitted] == [
-        "numpy=1.26.1",
-        "pytorch-mutex=1.0",
-    ]
+    assert tuple(reason.partition(":")[0] for reason in locked.omitted) == far
+
+
+def test_a_range_is_never_loosened(lock):
+    with pytest.raises(ConflictError, match="no such numpy"):
+        lock(conda=("numpy>=3",))
 
 
 def test_a_malformed_spec_is_bad_input(lock):

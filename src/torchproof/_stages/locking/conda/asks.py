@@ -21,6 +21,7 @@ COMPANIONS = ("torchvision", "torchaudio", "torchtext")
 class Asks:
     needed: list[Ask] = field(default_factory=list)
     optional: list[Ask] = field(default_factory=list)  # pip takes those that don't fit
+    substitutes: list[Ask] = field(default_factory=list)  # for releases that the channel lacks
     for_pip: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     omitted: list[str] = field(default_factory=list)
@@ -59,20 +60,19 @@ def _add_conda_requirement(asks: Asks, text: str, view: View) -> None:
     name = spec.name.normalized
     if specs.channel_of(text) not in ("", CONDA_FORGE):
         asks.notes.append(f"{text}: looked for in conda-forge, the only channel of a cell")
-    if name in ("python", "pytorch") or view.matching(spec):
+    if name not in ("python", "pytorch") and not view.named(name):
+        asks.omitted.append(f"{text}: conda-forge has no build of it for this cell")
+    elif name in ("python", "pytorch") or view.matching(spec) or not specs.is_pin(spec):
         asks.needed.append(Ask(spec, text))
-        return
-    forms = specs.loosened(spec)
-    wider = next(filter(view.matching, forms), None)
-    lacks = f"{text}: conda-forge's {view.subdir} has no such"
-    if wider is None:
-        asks.omitted.append(f"{lacks} package")
-        return
-    asks.needed.append(Ask(wider, str(wider)))
-    if wider is forms[0]:
-        asks.notes.append(f"{lacks} build, so the build string was dropped")
     else:
-        asks.omitted.append(f"{lacks} version, so another is locked")
+        wider = next(filter(view.matching, specs.loosened(spec)))
+        lacks = f"{text}: conda-forge has no such build for this cell, so"
+        if wider.version == "*" and spec.version not in (None, "*"):
+            asks.substitutes.append(Ask(wider, text))
+            asks.omitted.append(f"{lacks} another release is locked if one fits")
+        else:
+            asks.needed.append(Ask(wider, str(wider)))
+            asks.notes.append(f"{lacks} it was loosened to {wider}")
 
 
 def _add_requirement(

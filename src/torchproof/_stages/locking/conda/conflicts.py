@@ -77,7 +77,7 @@ def _reasons(rest: Question, culprit: Ask, rivals: list[Ask], nearest: Records |
     """What rules out the candidate that comes closest to fitting."""
     candidates = sorted(rest.view.matching(culprit.spec), reverse=True)[:_MOST_CANDIDATES]
     if not candidates:
-        return [f"the channel has no such {culprit.name}"]
+        return [f"the channel has no such {culprit.name} for this cell"]
     if not rivals or any(rival.name == culprit.name for rival in rivals):
         return []
     records = nearest or rest.trial() or {}

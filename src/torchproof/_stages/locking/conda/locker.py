@@ -50,7 +50,7 @@ class CondaLocker:
         view = self._view(problem, [wish.name for wish in wishes if wish.installs])
         asks = read_asks(problem, view, as_wheels)
         question = _with_optional(_on_oldest_system(problem, view, asks), asks)
-        question = question.adding(*question.fitting(wishes))
+        question = question.adding(*question.fitting([*asks.substitutes, *wishes]))
         allowed = _keeping(question, problem.preferred).narrowed(a.spec for a in question.asks)
         wanted = sorted({ask.name for ask in question.asks if ask.installs})
         log.info("Solving with conda-lock for Python %s on %s", problem.python, view.subdir)
@@ -66,7 +66,7 @@ class CondaLocker:
 
         url, subdir = conda.channel_url(self._mirrors), CONDA_SUBDIRS[problem.platform]
         view = fetch_view(url, subdir, [*names_to_fetch(problem), *more], problem.as_of)
-        return view.where(("pytorch", "libtorch"), suits)
+        return view.for_python(problem.python).where(("pytorch", "libtorch"), suits)
 
 
 def _on_oldest_system(problem: Problem, view: View, asks: Asks) -> Question:

@@ -35,6 +35,11 @@ def spec_of(name: str, specifier: SpecifierSet) -> MatchSpec:
     return parse_spec(f"{name} {','.join(clauses)}".strip())
 
 
+def is_pin(spec: MatchSpec) -> bool:
+    """As exports write them, and unlike a range, which someone chose."""
+    return not re.search(r"[<>~!|]", spec.version or "")
+
+
 def loosened(spec: MatchSpec) -> list[MatchSpec]:
     """Ever wider forms: with no build string, of the same minor release, and of any version."""
     name, version = spec.name.normalized, spec.version or "*"

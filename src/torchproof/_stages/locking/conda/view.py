@@ -4,10 +4,11 @@ conda-lock has no option for a date, a constraint or a preferred version. It is 
 channel that lists only what is allowed, and so needs none.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from datetime import date
-from functools import cached_property
+from functools import cache, cached_property
 
 import msgspec
 from rattler import Channel, MatchSpec, RepoDataRecord, Subdir
@@ -52,6 +53,18 @@ class View:
         return self.where(
             rules, lambda record: all(s.matches(record) for s in rules[record.name.normalized])
         )
+
+    def for_python(self, python: str) -> "View":
+        """Without builds for other Pythons, which are most of a channel and slow every solver."""
+        pythons = self.matching(MatchSpec(f"python {python}.*"))
+
+        @cache
+        def allows(wanted: str) -> bool:
+            if abi := re.match(r"python_abi (\d+\.\d+)", wanted):
+                return abi[1] == python
+            return not wanted.startswith("python ") or any(map(MatchSpec(wanted).matches, pythons))
+
+        return self.where(self._by_name, lambda record: all(map(allows, record.depends)))
 
     @cached_property
     def repodata(self) -> dict[str, bytes]:
