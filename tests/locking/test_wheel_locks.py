@@ -169,3 +169,29 @@ def test_a_failing_page_is_never_called_a_conflict(lock, index, monkeypatch, sta
     index.fail("/lib/", status)
     with pytest.raises(NetworkError):
         lock("2.5.1")
+
+
+def test_advice_keeps_to_the_limits_of_the_torch_it_names(lock, index):
+    index.add(*(torch_wheel(version) for version in ("2.2.1", "2.2.2", "2.3.0", "2.3.1")))
+    index.add(wheel("numpy", "1.26.4"), wheel("numpy", "2.1.0"))
+    index.add(wheel("vision", "1", requires=["numpy>=2"]))
+    with pytest.raises(ConflictError, match="numpy<2 is torchproof's limit") as caught:
+        lock("2.2.2", "vision")
+    assert caught.value.remedy == "These resolve: torch 2.3.0."
+
+
+def test_a_package_that_the_target_lacks_is_told_in_one_line(lock, index):
+    index.add(torch_wheel("2.5.1"), wheel("lib", "1"))
+    index.add(*(wheel("lib", f"2.{n}", requires_python=f">=3.{n}") for n in range(15, 20)))
+    with pytest.raises(ConflictError) as caught:
+        lock("2.5.1", "lib>=2")
+    assert caught.value.cause == (
+        "You require lib>=2, and no such release has a file for Python 3.11 on linux-x86_64; "
+        "the newest that has is 1."
+    )
+
+
+def test_a_yanked_companion_is_taken_where_it_is_the_only_match(lock, index):
+    index.add(torch_wheel("2.5.1"), wheel("torchvision", "0.1.6"))
+    index.add(wheel("torchvision", "0.20.1"), yanked=True)
+    assert lock("2.5.1", "torchvision").packages["torchvision"] == "0.20.1"

@@ -13,7 +13,7 @@ from torchproof._model.plan import Answer
 from torchproof._model.resolution import ConflictError, Locker, LockJob
 from torchproof._model.wheels import file_version
 from torchproof._stages.catalog.catalog import Catalog
-from torchproof._stages.locking.advice import nearest_that_resolves
+from torchproof._stages.locking.advice import Adviser
 from torchproof._stages.locking.shelf import Release
 from torchproof._stages.locking.uv import UvLocker
 from torchproof._stages.locking.wheel_lock import WheelLocking
@@ -48,10 +48,12 @@ class Sources:
                 return lock(job)
             return project.lock_with_files(job, request, lock, self._index)
         except ConflictError as conflict:
-            if job.cell.source != "conda-forge":
-                advice = nearest_that_resolves(tried[-1], conflict, self._uv)
-                conflict.remedy = "\n".join(filter(None, (advice, conflict.remedy)))
-            raise
+            cell = job.cell
+            if cell.source == "conda-forge":  # its solver gives advice of its own
+                raise
+            offers = self._catalog.offers(cell.source, cell.platform, cell.python, cell.variant)
+            releases = [offer.torch for offer in offers if not offer.file.yanked]
+            raise Adviser(tried[-1], self._uv, self._index).advise(conflict, releases) from None
 
     def lock(self, job: LockJob) -> Lock:
         """A verified lock. Raises ConflictError where there is none."""

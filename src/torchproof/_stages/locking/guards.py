@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from msgspec.structs import replace
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
@@ -31,7 +32,7 @@ class Guards:
             concerned = limit.required or limit.package in in_play
             if concerned and (not limit.only_with or limit.only_with in in_play):
                 self._waiting.remove(limit)
-                started += [limit] if self._holds(limit) else []
+                started += [self._past_a_yank(limit)] if self._holds(limit) else []
         self.applied += started
         return started
 
@@ -46,6 +47,17 @@ class Guards:
             for limit, pin in self._overruled
             if limit.package in locked
         ]
+
+    def _past_a_yank(self, limit: Limit) -> Limit:
+        """The only torchvision for an old torch may be yanked, and only an exact pin gets it."""
+        if limit.package not in COMPANIONS:
+            return limit
+        wanted = SpecifierSet(limit.specifier)
+        if any(wanted.filter(self._shelf.versions(limit.package, yanked=False))):
+            return limit
+        return replace(
+            limit, specifier=f"=={max(wanted.filter(self._shelf.versions(limit.package)))}"
+        )
 
     def _holds(self, limit: Limit) -> bool:
         users = SpecifierSet()

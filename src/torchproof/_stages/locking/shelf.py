@@ -38,8 +38,14 @@ class Shelf:
             lambda: [file for place in needs.find_links for file in linked_files(place)]
         )
 
-    def versions(self, name: str) -> set[Version]:
-        files = (file for file in self._index.files(name) if existed_on(file, self._as_of))
+    def versions(
+        self, name: str, target: Target | None = None, yanked: bool = True
+    ) -> set[Version]:
+        files = [file for file in self._index.files(name) if existed_on(file, self._as_of)]
+        files = [file for file in files if yanked or not file.yanked]
+        if target:
+            sources = (f for f in files if not f.is_wheel and target.accepts(f.requires_python))
+            files = [*target.wheels(files), *sources]
         return {version for file in files if (version := file_version(file))}
 
     def is_compiled(self, name: str) -> bool:
