@@ -1,11 +1,15 @@
 """`lock --from` against a local index."""
 
 import pytest
+from msgspec.structs import replace
 
 from support.cli import PYTHON, torchproof
 from support.local_index import LocalIndex
 from support.projects import mentions, write
 from support.wheels import torch_wheel, wheel
+from torchproof._model.config import Mirrors
+from torchproof._stages.config import config_from_flags
+from torchproof._workflows.project import mirrors_for
 
 LINUX, WINDOWS = "manylinux1_x86_64", "win_amd64"
 
@@ -127,3 +131,16 @@ def test_an_unreachable_pytorch_index_is_no_verdict(stocked, tmp_path):
     config = f'matrix.from = ["deps"]\nindexes.pytorch = "{stocked.pytorch_url}"'
     write(tmp_path, config, "torchproof.toml")
     assert "--source pypi" in torchproof("lock", cwd=tmp_path, code=3).stderr
+
+
+@pytest.mark.parametrize(
+    ("named", "configured", "expected"),
+    [
+        ("https://example.org/pytorch-wheels/cu118", None, "https://example.org/pytorch-wheels"),
+        ("https://example.org/whl/cpu/", "https://mine.example", "https://mine.example"),
+        ("https://download.pytorch.org/whl/cu118", None, None),
+    ],
+)
+def test_a_mirror_of_the_pytorch_index_that_a_file_names(tmp_path, named, configured, expected):
+    config = config_from_flags([write(tmp_path, f"-i {named}\ntorch")], None, None, None, None)
+    assert mirrors_for(replace(config, mirrors=Mirrors(pytorch=configured))).pytorch == expected

@@ -110,3 +110,9 @@ def test_real_files_saved_in_other_ways(tmp_path):
             (tmp_path / included).write_bytes(sample.with_name(included).read_bytes())
         for encoding in ENCODINGS:
             assert meaning(tmp_path / "deps", text, encoding, "\r\n") == expected, sample
+
+
+def test_text_pasted_from_a_web_page(path):
+    for text in in_every_format({"tqdm": ("==", "4.66.4")}):
+        pasted = f"```text\n{text}\u200b\n```\n".replace(" ", "\xa0")
+        assert meaning(path, pasted) == meaning(path, text)

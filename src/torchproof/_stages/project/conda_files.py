@@ -89,9 +89,7 @@ def read_environment(document: Document) -> None:
 
 def _compose(document: Document) -> Node | None:
     """Nodes keep their lines, and leave `3.10` as text and aliases unexpanded."""
-    text = re.sub(
-        r"(?m)^[ \t\xa0]+", lambda m: m[0].expandtabs(4).replace("\xa0", " "), document.text
-    )
+    text = re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(4), document.text)
     try:
         documents: Iterator[Node] = YAML(typ="safe", pure=True).compose_all(text)
         return next((node for node in documents if isinstance(node, MappingNode)), None)

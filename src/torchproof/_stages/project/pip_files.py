@@ -71,8 +71,7 @@ def logical_lines(text: str) -> Iterator[tuple[int, str]]:
     """Lines with their first number, joined at backslashes and free of comments."""
     start, joined = 0, ""
     for number, line in enumerate([*text.split("\n"), ""], start=1):
-        line = re.sub(r"(?:^|\s)#.*|(?<=[\w*])#(?:\s.*|$)", "", line)
-        line = re.sub(r"[\u200b\ufeff\x1a]", "", line).replace("\xa0", " ").rstrip()
+        line = re.sub(r"(?:^|\s)#.*|(?<=[\w*])#(?:\s.*|$)", "", line).rstrip()
         start = start if joined else number
         joined += line.removesuffix("\\")
         if not line.endswith("\\"):

@@ -17,6 +17,7 @@ from torchproof._stages.project.requirement import (
     add_requirement,
     both,
     checked_marker,
+    git_address,
     is_pytorch_index,
 )
 
@@ -132,8 +133,7 @@ def _add_all(
 
 
 def _add(document: Document, line: Line, name: str, entry: _Entry, marker: str) -> None:
-    revision = entry.rev or entry.tag or entry.branch or entry.ref
-    repository = entry.git and f"git+{entry.git.removeprefix('git+')}@{revision}".rstrip("@")
+    repository = git_address(entry.git, entry.rev or entry.tag or entry.branch or entry.ref)
     if address := repository or entry.url or entry.file or entry.path:
         want = Want(line, canonicalize_name(name), "", tuple(sorted(entry.extras)), marker)
         add_address(document, want, address)

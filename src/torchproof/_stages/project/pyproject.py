@@ -17,6 +17,7 @@ from torchproof._stages.project.requirement import (
     add_requirement,
     both,
     checked_marker,
+    git_address,
     is_pytorch_index,
 )
 
@@ -161,8 +162,7 @@ def _use_index(document: Document, uv: _Uv, line: Line, name: str, marker: str) 
 
 
 def _use_address(document: Document, own: list[Want], source: _Source, marker: str) -> None:
-    revision = source.rev or source.tag or source.branch
-    repository = source.git and f"git+{source.git.removeprefix('git+')}@{revision}".rstrip("@")
+    repository = git_address(source.git, source.rev or source.tag or source.branch)
     for want in own:
         # Where the marker is false the package still comes from the index.
         if not marker and want in document.project.wants:

@@ -111,7 +111,8 @@ class _Reader:
 
 
 def _checked_text(path: Path) -> str:
-    text = read_text(path)
+    # Text pasted from a web page brings unseen characters and Markdown's fences with it.
+    text = re.sub(r"(?m)[\u200b\ufeff\x1a]|^```\w*$", "", read_text(path)).replace("\xa0", " ")
     lines = text.split("\n")
     if len(lines) > MAX_LINES or max(map(len, lines)) > MAX_LINE_LENGTH:
         cause = f"past the limit of {MAX_LINES} lines, or of {MAX_LINE_LENGTH} characters a line"

@@ -87,6 +87,11 @@ def add_index(document: Document, line: Line, url: str, *, links: bool, marker: 
     document.project.indexes.append(hint)
 
 
+def git_address(repository: str, revision: str) -> str:
+    """As pip writes it; empty where there is no repository."""
+    return repository and f"git+{repository.removeprefix('git+')}@{revision}".rstrip("@")
+
+
 def is_pytorch_index(url: str) -> bool:
     return bool(_PYTORCH_INDEX.search(url))
 
