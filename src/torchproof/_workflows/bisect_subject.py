@@ -11,8 +11,8 @@ from torchproof._errors import InputError
 from torchproof._model.cell import Source
 from torchproof._model.config import Config, Request
 from torchproof._model.platform import host_platform
-from torchproof._stages.config import load_config
-from torchproof._system.files import read_text, shown
+from torchproof._stages.config import find_config, load_config
+from torchproof._system.files import shown
 
 _AXES = ("python", "source", "cuda")
 
@@ -64,9 +64,9 @@ def find_subject(options: BisectOptions) -> Subject:
 
 
 def _config(path: Path | None) -> Config:
-    own, project = Path("torchproof.toml").absolute(), Path("pyproject.toml")
-    if path or own.exists() or (project.is_file() and "tool.torchproof" in read_text(project)):
+    if path or find_config():
         return load_config(path)
+    own = Path("torchproof.toml").absolute()
     return Config(own, own.with_name("envs"), own.with_name("reports"), (Request(host_platform()),))
 
 

@@ -53,22 +53,23 @@ def load_config(path: Path | None) -> Config:
 
 def load_mirrors(path: Path | None) -> Mirrors:
     """Only `[indexes]`, for a command that needs no config and honours one that is there."""
-    if path is None:
-        candidates = (Path("torchproof.toml"), Path("pyproject.toml"))
-        path = next((each for each in candidates if _is_config(each)), None)
+    path = path or find_config()
     return _mirrors(_root_table(path).table("indexes"), path.parent) if path else Mirrors()
 
 
-def _is_config(path: Path) -> bool:
-    return path.is_file() and (path.stem == "torchproof" or "[tool.torchproof" in read_text(path))
+def find_config() -> Path | None:
+    """The config of the current folder, if it has one."""
+    own, project = Path("torchproof.toml"), Path("pyproject.toml")
+    if own.exists():
+        return own
+    return project if project.is_file() and "tool.torchproof" in read_text(project) else None
 
 
 def _default_path() -> Path:
-    for name in ("torchproof.toml", "pyproject.toml"):
-        if Path(name).exists():
-            return Path(name)
+    if path := find_config():
+        return path
     raise InputError(
-        "there is no torchproof.toml or pyproject.toml in this folder",
+        "this folder has no torchproof.toml, and no [tool.torchproof] in a pyproject.toml",
         remedy="Run `torchproof init`, or name a config with --config.",
     )
 

@@ -49,8 +49,8 @@ class Adviser:
                 have = self._shelf.versions(name, target)
                 if not any(wanted.specifier.filter(have)):
                     newest = f"; the newest that has is {max(have)}" if have else ""
-                    where = f"Python {cell.python} on {cell.platform}"
-                    yield f"You require {wanted}, and no such release has a file for {where}{newest}."
+                    lack = f"no such release has a file for Python {cell.python} on {cell.platform}"
+                    yield f"You require {wanted}, and {lack}{newest}."
 
     def _other_pins(self, conflict: ConflictError) -> Iterator[str]:
         requirements = self._job.needs.requirements

@@ -1,22 +1,18 @@
 """What was read from each wheel, kept in a `reports` folder by the wheel's sha256."""
 
 import hashlib
-import logging
 from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
 from filelock import FileLock
 
-from torchproof._errors import InputError
 from torchproof._model.build import BuildFacts
-from torchproof._stages.records.runs import MAX_RUN_BYTES, _Header, _set_aside
-from torchproof._system.files import read_text, shown, store_dir, write_atomic
+from torchproof._stages.records.versioned import DamagedError, read_versioned, set_aside
+from torchproof._system.files import store_dir, write_atomic
 
 FACTS_FORMAT = 1
 FACTS_FILE = "inspected.json"
-
-log = logging.getLogger(__name__)
 
 
 class _Stored(msgspec.Struct):
@@ -28,19 +24,10 @@ def read_facts(reports: Path) -> dict[str, BuildFacts]:
     path = reports / FACTS_FILE
     if not path.exists():
         return {}
-    text = read_text(path, limit=MAX_RUN_BYTES)
     try:
-        written_as = msgspec.json.decode(text, type=_Header).format
-        if written_as > FACTS_FORMAT:
-            raise InputError(
-                f"it has format {written_as}, and this torchproof reads up to {FACTS_FORMAT}",
-                where=shown(path),
-                remedy="Upgrade torchproof.",
-            )
-        return msgspec.json.decode(text, type=_Stored).wheels
-    except msgspec.DecodeError as error:
-        aside = _set_aside(path)
-        log.warning("%s is damaged (%s); set aside as %s", shown(path), error, aside.name)
+        return read_versioned(path, _Stored, FACTS_FORMAT).wheels
+    except DamagedError as error:
+        set_aside(path, error)
         return {}
 
 

@@ -10,10 +10,10 @@ from torchproof._errors import InputError
 from torchproof._model.lock import Lock
 from torchproof._model.lock_text import SIGNATURE, format_lock, lock_filename, parse_lock
 from torchproof._model.plan import Answer, StoredPlan
+from torchproof._stages.records.versioned import DamagedError, read_versioned
 from torchproof._system.files import read_text, relative, shown, write_atomic
 
 PLAN_FORMAT = 1
-_MAX_PLAN_BYTES = 256 * 2**20
 
 log = logging.getLogger(__name__)
 
@@ -88,14 +88,7 @@ def _decode_plan(path: Path) -> StoredPlan | None:
     if not path.exists():
         return None
     try:
-        content = msgspec.json.decode(read_text(path, limit=_MAX_PLAN_BYTES), type=dict)
-        if isinstance(content.get("format"), int) and content["format"] > PLAN_FORMAT:
-            raise InputError(
-                f"this plan has format {content['format']}, from a later torchproof",
-                where=shown(path),
-                remedy="Upgrade torchproof.",
-            )
-        return msgspec.convert(content, StoredPlan)
-    except msgspec.DecodeError as error:
-        log.warning("%s is damaged (%s); `torchproof lock` writes it again", shown(path), error)
+        return read_versioned(path, StoredPlan, PLAN_FORMAT)
+    except DamagedError as error:
+        log.warning("%s is %s; `torchproof lock` writes it again", error.where, error.cause)
         return None

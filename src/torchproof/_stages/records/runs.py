@@ -1,6 +1,5 @@
 """The runs in a `reports` folder: one file each, so that folders merge by copying."""
 
-import logging
 import secrets
 from datetime import datetime, timezone
 from pathlib import Path
@@ -8,22 +7,10 @@ from pathlib import Path
 import msgspec
 
 from torchproof import __version__
-from torchproof._errors import InputError
 from torchproof._model.host import Host
 from torchproof._model.result import RUN_FORMAT, Run, evidence_of, verdict_of
-from torchproof._system.files import read_text, shown, write_atomic
-
-MAX_RUN_BYTES = 256 * 2**20
-
-log = logging.getLogger(__name__)
-
-
-class DamagedRunError(InputError):
-    """The file is not a whole run."""
-
-
-class _Header(msgspec.Struct):
-    format: int
+from torchproof._stages.records.versioned import DamagedError, read_versioned, set_aside
+from torchproof._system.files import write_atomic
 
 
 def new_run(host: Host, origin: str = "") -> Run:
@@ -39,21 +26,11 @@ def write_run(reports: Path, run: Run) -> Path:
 
 
 def read_run(path: Path) -> Run:
-    text = read_text(path, limit=MAX_RUN_BYTES)
+    run = read_versioned(path, Run, RUN_FORMAT)
     try:
-        written_as = msgspec.json.decode(text, type=_Header).format
-        if written_as > RUN_FORMAT:
-            raise InputError(
-                f"this run has format {written_as}, and this torchproof reads up to {RUN_FORMAT}",
-                where=shown(path),
-                remedy="Upgrade torchproof.",
-            )
-        run = msgspec.json.decode(text, type=Run)
         _check(run)
-    except (msgspec.DecodeError, ValueError) as error:
-        raise DamagedRunError(
-            f"not a whole run ({error})", where=shown(path), remedy="Restore it, or delete it."
-        ) from error
+    except ValueError as error:
+        raise DamagedError(path, error) from error
     return run
 
 
@@ -63,9 +40,8 @@ def read_runs(reports: Path) -> list[Run]:
     for path in sorted((reports / "runs").glob("*.json")):
         try:
             run = read_run(path)
-        except DamagedRunError as error:
-            aside = _set_aside(path)
-            log.warning("%s: %s; set aside as %s", error.where, error.cause, aside.name)
+        except DamagedError as error:
+            set_aside(path, error)
             continue
         # A copy taken while the run was going has fewer cells than the final one.
         if run.id not in runs or len(run.cells) > len(runs[run.id].cells):
@@ -83,11 +59,3 @@ def _check(run: Run) -> None:
         claimed = (result.id, result.verdict, result.evidence or "locked")
         if claimed != (result.cell.id, verdict_of(result.probes), evidence_of(result.probes)):
             raise ValueError(f"what it says of {result.id} doesn't follow from its probes")
-
-
-def _set_aside(path: Path) -> Path:
-    aside = path.with_suffix(".json.damaged")
-    if aside.exists():
-        aside = path.with_suffix(f".{secrets.token_hex(3)}.json.damaged")
-    path.replace(aside)
-    return aside
