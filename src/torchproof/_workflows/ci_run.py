@@ -1,5 +1,6 @@
 """One shard of the scheduled workflow."""
 
+import dataclasses
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -21,4 +22,5 @@ def run_job(name: str) -> tuple[RunOutcome, Config]:
     Records([config], Path.cwd()).unpack(LOCKS)
     # Only the merge sees the history and the other runners' evidence, so only it can judge.
     config = replace(config, reports=(RESULTS / name).absolute(), fail_on="never", require="cpu")
-    return run_matrix(config, RunOptions(only=jobs[name].cells, force=True, locked=True)), config
+    outcome = run_matrix(config, RunOptions(only=jobs[name].cells, force=True, locked=True))
+    return dataclasses.replace(outcome, remarks=[]), config

@@ -44,8 +44,8 @@ def _suite(result: CellResult, run: Run, require: Evidence) -> Element:
     suite = Element("testsuite", name=result.id, timestamp=f"{run.started:%Y-%m-%dT%H:%M:%S}")
     properties = SubElement(suite, "properties")
     facts = {"verdict": result.verdict, "evidence": result.evidence, "host": run.host.system}
-    for name, value in {**facts, "lock_digest": result.lock_digest or ""}.items():
-        SubElement(properties, "property", name=name, value=value)
+    for name, value in {**facts, "lock_digest": result.lock_digest}.items():
+        SubElement(properties, "property", name=name, value=value or "")
     for probe in (*result.probes, *_shortfall(result, run, require)):
         case = SubElement(suite, "testcase", classname=result.id, name=probe.name)
         case.set("time", f"{probe.seconds:.3f}")
