@@ -19,7 +19,7 @@ from torchproof._stages.project.portable import make_portable
 from torchproof._stages.project.reading import read_project
 from torchproof._stages.project.relaxing import note_outcome, settle
 from torchproof._stages.project.wishes import wishes_of
-from torchproof._system.index import Index, pypi_index
+from torchproof._system.index import Index
 from torchproof._workflows.project_cell import Chooser
 
 
@@ -39,14 +39,11 @@ def mirrors_for(config: Config) -> Mirrors:
 
 
 def answer(
-    request: Request,
-    planner: Planner,
-    solve: Callable[[Problem], Solution],
-    index: Index | None = None,
+    request: Request, planner: Planner, solve: Callable[[Problem], Solution], index: Index
 ) -> Answer:
     """The cells that a request stands for; what it leaves out comes from its files."""
     project = read_project(request.from_files)
-    indexes = Indexes(project, index or pypi_index(Mirrors()), planner.as_of)
+    indexes = Indexes(project, index, planner.as_of)
     return Chooser(project, request, planner, solve, indexes).answer()
 
 
