@@ -63,6 +63,13 @@ def test_a_cause_in_a_probes_log_gets_this_environments_installer(env, log, kind
     assert shlex.split(found.command)[-3:] == ["--python", str(env.root / "bin/python"), spec]
 
 
+def test_torch_1_10_is_told_to_get_setuptools_since_packaging_would_not_help(env):
+    env.add(torch("1.10.2"))
+    log = "torch_version.py\nNo module named 'pkg_resources'"
+    found = env.only("missing-package", results=[ProbeResult("import", "fail", 1, "", log=log)])
+    assert shlex.split(found.command)[-1] == "setuptools<70"
+
+
 def test_a_crash_at_import_is_survived_and_traced_to_a_variable(env):
     env.add(torch(first="import os\nif 'LD_LIBRARY_PATH' in os.environ: os.abort()"))
     found = env.only("import-failed", LD_LIBRARY_PATH="/nowhere")

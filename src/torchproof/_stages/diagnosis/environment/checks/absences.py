@@ -68,13 +68,15 @@ def check_undeclared_packaging(subject: Subject) -> Iterator[Remark]:
     """torch_version.py imports packaging, or else pkg_resources, and torch requires neither."""
     for result in subject.results:
         if subject.torch and re.search(r"(?s)torch_version\.py.*pkg_resources", result.log):
+            # torch 1.10 knows only the second way, which setuptools 70 removed.
+            wanted = "setuptools<70" if subject.torch.version.startswith("1.10.") else "packaging"
             yield Fault(
                 finding(
                     "missing-package",
                     f"{result.name}: {result.reason}",
-                    summary="This torch needs the packaging package, and doesn't declare it.",
-                    remedy="Install packaging.",
-                    command=subject.commands.install(subject.torch, "packaging"),
+                    summary=f"This torch needs {wanted}, and doesn't declare it.",
+                    remedy=f"Install {wanted}.",
+                    command=subject.commands.install(subject.torch, wanted),
                 )
             )
             return
