@@ -1,10 +1,18 @@
 import itertools
+import re
 import shutil
+
+import msgspec
 
 from support.wheels import torch_wheel
 from torchproof._stages.config import load_config
 from torchproof._stages.records.locks import read_all_locks
 from torchproof._workflows.report import load_table
+
+
+def undated(table):
+    """Each result names its run and its day, which differ by nature."""
+    return re.sub(rb'"(run|day|updated)":"[^"]*"', b"", msgspec.json.encode(table))
 
 
 def test_three_shards_merged_in_any_order_and_twice_give_the_table_of_one_run(project, index):
@@ -23,11 +31,14 @@ def test_three_shards_merged_in_any_order_and_twice_give_the_table_of_one_run(pr
     shards = [run(f"shard{n}", "--locked", "--shard", f"{n}/3") for n in (1, 2, 3)]
     expected = table(whole)
     assert [entry.state for entry in expected.cells] == ["cpu", "cpu", "failed", "cpu"]
-    assert all(table(shard) != expected for shard in shards)
+    assert all(undated(table(shard)) != undated(expected) for shard in shards)
+    merged = []
     for order in itertools.permutations(shards):
         shutil.rmtree(config.reports, ignore_errors=True)
         (config.reports / "runs").mkdir(parents=True)
         for place, shard in enumerate(order * 2):
             (file,) = (shard / "runs").iterdir()
             shutil.copy(file, config.reports / "runs" / f"{place}.json")
-        assert table(config.reports) == expected
+        merged.append(table(config.reports))
+    assert merged == [merged[0]] * 6
+    assert undated(merged[0]) == undated(expected)
