@@ -1,15 +1,19 @@
 """Rewrites the docs' reference tables from the code and data that define them."""
 
 import re
+import shlex
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from torchproof._model.faults import kinds
 from torchproof._model.limits import all_limits
 from torchproof._model.table import Entry
+from torchproof._stages.ci.fanout import HOSTED
 from torchproof._stages.probing.portable.catalog import BUILT_IN, NEEDS, BuiltIn
 from torchproof._stages.render import legend
 from torchproof._stages.results.shipped import shipped_table
+from torchproof._system import process
 
 DOCS = Path(__file__).parents[1] / "docs"
 _BLOCK = re.compile(r"(<!-- generated: ([\w-]+) -->\n).*?(<!-- end generated -->)", re.DOTALL)
@@ -90,11 +94,24 @@ def _coverage() -> str:
     return _table(header, [*rows, ["all", "", *counts(cells)]])
 
 
+def _runners() -> str:
+    rows = ((platform, f"`{label}`") for platform, label in HOSTED.items())
+    return _table(("platform", "hosted runner"), rows)
+
+
+def _pick_example() -> str:
+    flags = '--gpu "RTX A6000" --gpu A10 --driver 515.43.04 --os linux'
+    printed = process.run([sys.executable, "-m", "torchproof", "pick", *shlex.split(flags)]).stdout
+    return f"```console\n$ torchproof pick {flags}\n{printed}```\n"
+
+
 TABLES: dict[str, Callable[[], str]] = {
     "coverage": _coverage,
     "faults": _faults,
     "limits": _limits,
+    "pick-example": _pick_example,
     "probes": _probes,
+    "runners": _runners,
     "states": _states,
 }
 

@@ -63,8 +63,8 @@ def test_a_cause_in_a_probes_log_gets_this_environments_installer(env, log, kind
     assert shlex.split(found.command)[-3:] == ["--python", str(env.root / "bin/python"), spec]
 
 
-def test_torch_1_10_is_told_to_get_setuptools_since_packaging_would_not_help(env):
-    env.add(torch("1.10.2"))
+def test_torch_1_10_is_told_to_get_setuptools_since_packaging_would_not_help(tmp_path):
+    env = Miniature.create(tmp_path / "env", torch("1.10.2"), cublas(), nccl())
     log = "torch_version.py\nNo module named 'pkg_resources'"
     found = env.only("missing-package", results=[ProbeResult("import", "fail", 1, "", log=log)])
     assert shlex.split(found.command)[-1] == "setuptools<70"

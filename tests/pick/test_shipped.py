@@ -24,7 +24,7 @@ def test_it_is_current(tmp_path):
         shutil.copyfile(REPOSITORY / name, tmp_path / name)
     packed = runpy.run_path(str(REPOSITORY / "tools/ship_table.py"))["packed"]
     is_current = gzip.decompress(SHIPPED.read_bytes()) == packed(tmp_path)
-    assert is_current, "`git add envs reports`, then run `python tools/ship_table.py`"
+    assert is_current, "`git add envs reports`, then run `nox -s generate`"
 
 
 def cudas(*arguments):
