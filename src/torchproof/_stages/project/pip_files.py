@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from torchproof._errors import suggest
 from torchproof._model.project import Line, Role, Unlockable
-from torchproof._stages.project.document import Document
+from torchproof._stages.project.document import Document, public
 from torchproof._stages.project.exports import mark_exported
 from torchproof._stages.project.requirement import add_index, add_requirement
 
@@ -104,7 +104,9 @@ def _read_option(document: Document, line: Line, option: str, value: str, marker
         add_index(document, line, value, links=option == "--find-links", marker=marker)
     elif re.match(r"https?://", value):
         reason = "remote files are not read; save it beside this one and include that"
-        document.project.unlockable.append(Unlockable(line, f"-r {value}", reason))
+        document.project.unlockable.append(
+            Unlockable(line, public(f"--requirement={value}"), reason)
+        )
     else:
         path = document.path.parent / re.sub(r"^file:(?://)?", "", value).replace("\\", "/")
         document.follow.include(path, line, _INCLUDES[option] or document.role)
