@@ -29,9 +29,9 @@ def lock(index):
     return lock
 
 
-def sdist(name, version, source_file):
+def sdist(name, version, source_file, metadata="2.2"):
     buffer = io.BytesIO()
-    entries = {"PKG-INFO": f"Metadata-Version: 2.2\nName: {name}\nVersion: {version}\n"}
+    entries = {"PKG-INFO": f"Metadata-Version: {metadata}\nName: {name}\nVersion: {version}\n"}
     with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
         for path, text in {**entries, source_file: "", "setup.py": ""}.items():
             info = tarfile.TarInfo(f"{name}-{version}/{path}")
@@ -122,7 +122,7 @@ def test_a_wheel_is_preferred_to_a_newer_release_that_needs_a_compiler(lock, ind
     index.add(sdist("pure", "1", "a.py"))
     assert lock("2.5.1", "fast").packages["fast"] == "1"
     (note,) = lock("2.5.1", "fast==2", "pure").notes
-    assert note == "warning: fast 2 has no wheel and needs a compiler"
+    assert note == "warning: fast 2 has no wheel, and its source probably needs a compiler"
 
 
 def test_a_wheel_for_a_newer_glibc_raises_the_floor_and_says_so(lock, index):
@@ -195,3 +195,11 @@ def test_a_yanked_companion_is_taken_where_it_is_the_only_match(lock, index):
     index.add(torch_wheel("2.5.1"), wheel("torchvision", "0.1.6"))
     index.add(wheel("torchvision", "0.20.1"), yanked=True)
     assert lock("2.5.1", "torchvision").packages["torchvision"] == "0.20.1"
+
+
+def test_a_source_that_does_not_build_is_traced_to_what_was_asked_for(lock, index):
+    broken = sdist("broken", "1", "a.py", metadata="1.0")  # so uv must build it, and can't
+    index.add(torch_wheel("2.5.1"), wheel("app", "1", requires=["broken"]), broken)
+    with pytest.raises(ConflictError, match="its source doesn't build") as caught:
+        lock("2.5.1", "app")
+    assert caught.value.packages == ("broken", "app")

@@ -78,6 +78,7 @@ def test_with_no_python_the_newest_that_has_a_build_is_taken(ask):
     ("request_", "reason"),
     [
         ({"torch": "2.1.9"}, "no torch 2.1.9; nearest: 2.0.1 or 2.5.1"),
+        ({"torch": "1.7.0"}, "nearest: 1.7.1; for Python 3.11 on linux-x86_64: 2.0.0"),
         ({"torch": ">=9"}, "no torch that matches >=9"),
         ({"torch": "2.5.1", "cuda": "cu118"}, 'as cu124, not cu118; source = "pytorch"'),
         ({"torch": "2.5.1", "platform": MACOS}, "nearest: linux-x86_64, or windows-x86_64"),
@@ -100,6 +101,15 @@ def test_the_pytorch_index_gives_each_variant_and_no_strays(ask, index):
     assert ask("2.5.1", source="pytorch", cuda="cu124")[0] == []
     # Its own upload times are not release dates, so PyPI's are used.
     assert ask("latest", source="pytorch", cuda="cpu", as_of=date(2024, 1, 1))[0] == ["2.0.1+cpu"]
+
+
+def test_a_wheel_that_pip_refuses_is_no_build(ask, index):
+    broken = torch_wheel("2.4.0", tag="cp311-cp311-win_amd64")
+    broken.content = broken.content.replace(b".dist-info/", b".dist.info/")
+    index.add(broken)
+    cells, (reason,) = ask("2.4.0", platform=WINDOWS)
+    assert cells == []
+    assert reason.endswith("is one that pip refuses; nearest: 2.5.1")
 
 
 @pytest.mark.parametrize("status", [403, 404])

@@ -7,6 +7,9 @@ from msgspec import Struct
 from torchproof._model.cell import Source
 from torchproof._model.platform import Platform
 
+# In place of a variant, for a wheel that no installer accepts, such as 1.7.0 for Windows.
+MALFORMED = "malformed"
+
 
 class DistFile(Struct, frozen=True, omit_defaults=True):
     """A wheel or a source archive."""

@@ -9,7 +9,7 @@ from typing import TypeVar
 from torchproof._errors import NetworkError, ToolError
 from torchproof._model.cell import Source, variant_of_cuda
 from torchproof._model.config import Mirrors
-from torchproof._model.distribution import DistFile, Offer
+from torchproof._model.distribution import MALFORMED, DistFile, Offer
 from torchproof._model.platform import Platform
 from torchproof._model.wheels import Target, file_version, wheel_pythons
 from torchproof._stages.catalog.pytorch import dated_like, pytorch_files, variant_in_address
@@ -55,7 +55,10 @@ class Catalog:
 
         def read() -> str:
             with open_zip(self._index(source).address(offer.file)) as (archive, _):
-                if "torch/version.py" not in archive.namelist():
+                names = archive.namelist()
+                if not any(name.endswith(".dist-info/METADATA") for name in names):
+                    return MALFORMED
+                if "torch/version.py" not in names:
                     raise ToolError("it holds no torch/version.py", where=offer.file.filename)
                 found = _CUDA_LINE.search(read_entry(archive, "torch/version.py"))
             return variant_of_cuda(found[1] if found else None)

@@ -138,7 +138,10 @@ def _failure(stderr: str, problem: Problem) -> TorchproofError:
         said = [line.strip() for line in text.split("\nhint:")[0].splitlines() if line.strip()]
         last_words = next((line for line in reversed(said) if "Error" in line), said[-1])
         cause = f"{build[1]}{build[2]} has no wheel, and its source doesn't build: {last_words}"
-        return ConflictError(cause, packages=(canonicalize_name(build[1]),))
+        # uv's hint traces it back to the requirement that brought it in.
+        chain = re.findall(r"`([\w.-]+)", text.partition("was included because")[2].split("\n")[0])
+        names = dict.fromkeys(map(canonicalize_name, [build[1], *chain]))
+        return ConflictError(cause, packages=tuple(names))
     if "No solution found" in text:
         return _conflict(text)
     return ToolError(f"uv failed: {_headlines(text)}")

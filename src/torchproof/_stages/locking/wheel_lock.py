@@ -232,7 +232,8 @@ class WheelLocking:
             if name in self._wheels_only:
                 notes.append(f"{name} is held at {release.version}: later ones need a compiler")
             if not release.best.is_wheel and needs_compiler(release):
-                notes.append(f"warning: {name} {release.version} has no wheel and needs a compiler")
+                lack = "has no wheel, and its source probably needs a compiler"
+                notes.append(f"warning: {name} {release.version} {lack}")
             if release.best.yanked:
                 notes.append(f"warning: {name} {release.version} is yanked, but was pinned")
         if self._system != BASELINES[self._job.cell.os]:

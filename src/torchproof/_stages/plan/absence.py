@@ -6,6 +6,7 @@ from datetime import date
 from packaging.version import Version
 
 from torchproof._model.cell import Absent
+from torchproof._model.distribution import MALFORMED
 from torchproof._model.platform import Platform
 from torchproof._model.spelling import is_exact
 
@@ -29,13 +30,17 @@ def explain_absence(absent: Absent, nearby: Nearby) -> str:
         have = f"; it has {_span(nearby.releases)}" if nearby.releases else ""
         return f"{source} has no torch that matches {absent.torch}{have}"
     wanted = Version(absent.torch)
+    if nearby.variants == [MALFORMED]:
+        nearest = _neighbours(wanted, nearby.releases_here) or "none"
+        return f"the wheel of {torch} for {target} is one that pip refuses; nearest: {nearest}"
     if nearby.variants:
         others = '; source = "pytorch" has more variants' if absent.source == "pypi" else ""
         have = ", ".join(nearby.variants)
         return f"{source} has {torch} for {target} as {have}, not {absent.cuda}{others}"
     if not nearby.targets:
-        nearest = _neighbours(wanted, nearby.releases_here or nearby.releases)
-        return f"{source} has no {torch}" + (f"; nearest: {nearest}" if nearest else "")
+        anywhere, here = (_neighbours(wanted, v) for v in (nearby.releases, nearby.releases_here))
+        reason = f"{source} has no {torch}" + (f"; nearest: {anywhere}" if anywhere else "")
+        return reason + (f"; for {target}: {here}" if here and here != anywhere else "")
     nearest_options = []
     if pythons := [Version(python) for where, python in nearby.targets if where == platform]:
         nearest_options.append(f"Python {_neighbours(Version(absent.python), pythons)}")

@@ -11,7 +11,7 @@ from packaging.version import Version
 
 from torchproof._model.cell import Absent, Cell, Source
 from torchproof._model.config import Request
-from torchproof._model.distribution import Builds, DistFile, Offer
+from torchproof._model.distribution import MALFORMED, Builds, DistFile, Offer
 from torchproof._model.plan import Answer
 from torchproof._model.platform import CONDA_SUBDIRS, LINUX, Platform
 from torchproof._model.spelling import OLDEST_PYTHON, is_exact
@@ -88,7 +88,7 @@ class Planner:
     ) -> list[tuple[str, str]]:
         for version in group:
             offers = here.get(version, [])
-            variants = self._variants(source, offers)
+            variants = [v for v in self._variants(source, offers) if v != MALFORMED]
             if wanted := [variant for variant in variants if cuda in ("all", variant)]:
                 return [(offers[0].torch, variant) for variant in wanted]
         return []
