@@ -154,7 +154,8 @@ _MENTION = re.compile(
     # After a series or the maker's name, any spelling is a card...
     r"(?<![A-Za-z0-9])(?i:(?:quadro[ _-])?(?:nvidia|geforce|tesla|quadro|jetson|titan|[gr]tx)"
     r"(?:[ _-]?(?:geforce|tesla|quadro|jetson|titan|[gr]tx|gt|pro|agx|dgx))*"
-    r"[ _-]?[a-z]{0,6}(?:[ _-]?\d{1,5}[a-z]{0,2})?(?:[ _-]\(?(?:ti|sff|ada|pascal))*)(?![A-Za-z0-9])"
+    r"[ _-]?[a-z]{0,6}(?:[ _-]?\d{1,5}[a-z]{0,2})?(?:[ _-]\(?(?:ti|sff|ada|pascal))*)"
+    r"(?![A-Za-z0-9])"
     # ...and a bare model only in capitals, standing alone: "#L40" and "7F-A100" are not cards.
     r"|(?<![\w#.:=+\\-])(?:\d{1,2}[xX])?(?P<bare>T4|G?[ABHKLPV]\d{2,4}[GS]?)s?"
     r"(?![\w=]|[.:]\w|-[0-9A-F]{2,}\b)"

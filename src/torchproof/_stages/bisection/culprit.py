@@ -31,10 +31,11 @@ def find_culprit(changes: Sequence[Change], first: Point, last: Point, test: Tes
     if len(suspects) > 1:
         names = ", ".join(suspect.package for suspect in suspects)
         return Culprit(f"The cause is among {names}, and pinning one of them alone doesn't fix it.")
-    only = suspects[0]
+    (likely,) = suspects
     return Culprit(
-        f"The evidence points to {only.package} {only.new}, but pinning it alone doesn't fix it.",
-        only.package,
+        f"The evidence points to {likely.package} {likely.new}, "
+        "but pinning it alone doesn't fix it.",
+        likely.package,
     )
 
 
