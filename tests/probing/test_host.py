@@ -106,7 +106,7 @@ def test_nvidia_smi_old_and_new(capability, monkeypatch):
             return 0, "8.6, GPU-1, 451.22, [N/A], Card, rev. 2\n"
         return 2, 'Field "compute_cap" is not a valid field to query.\n'
 
-    monkeypatch.setattr(shutil, "which", lambda name, path: name)
+    monkeypatch.setattr(shutil, "which", lambda name: name)
     assert ask_nvidia_smi(call) == (
         "451.22",
         [Card("GPU-1", "Card, rev. 2", capability, None)],

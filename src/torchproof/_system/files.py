@@ -1,8 +1,11 @@
 """Reading text as people save it, and writing so that no reader sees half a file."""
 
 import codecs
+import contextlib
 import os
 import secrets
+import sys
+import time
 from pathlib import Path
 
 import platformdirs
@@ -10,6 +13,8 @@ import platformdirs
 from torchproof._errors import InputError
 
 MAX_TEXT_BYTES = 4 * 2**20
+
+_BUSY_PAUSES = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 1)
 
 # UTF-32 comes first, since its little-endian mark starts with that of UTF-16.
 _MARKS = (
@@ -85,11 +90,20 @@ def write_atomic(path: Path, content: str | bytes, *, durable: bool = True) -> N
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
-        temporary.replace(path)
+        move(temporary, path)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def move(source: Path, target: Path) -> None:
+    """Windows refuses while either is open, as in a reader or a virus scanner: those soon pass."""
+    for pause in _BUSY_PAUSES if sys.platform == "win32" else ():
+        with contextlib.suppress(PermissionError):
+            return os.replace(source, target)
+        time.sleep(pause)
+    return os.replace(source, target)
 
 
 def shown(path: Path) -> str:

@@ -11,6 +11,7 @@ from torchproof._model.config import Mirrors
 from torchproof._model.lock import CondaPin
 from torchproof._system import conda, holds, packages, process, settings, threads
 from torchproof._system.disk import DiskFullError
+from torchproof._system.files import move
 from torchproof._system.install_errors import DISK_FULL, HashMismatchError, shorten
 from torchproof._system.redact import hide_secrets, without_credentials
 
@@ -59,7 +60,7 @@ def _unpack(pin: CondaPin, channel: str) -> None:
         target = packages.conda_folder(pin)
         packages.drop(target)
         target.parent.mkdir(exist_ok=True)
-        unpacked.rename(target)
+        move(unpacked, target)
 
 
 def _download(url: str, target: Path) -> str:

@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name, canonicalize_version
 
 from torchproof._model.lock import CondaPin, Lock, Pin
 from torchproof._system import disk, holds
-from torchproof._system.files import store_dir, write_atomic
+from torchproof._system.files import move, store_dir, write_atomic
 
 _HOLD = "packages"
 
@@ -87,7 +87,7 @@ def drop(package: Path) -> int:
     scrap = _scrap_dir() / secrets.token_hex(6)
     scrap.parent.mkdir(parents=True, exist_ok=True)
     with contextlib.suppress(FileNotFoundError):
-        package.rename(scrap)
+        move(package, scrap)
     _seal(package).unlink(missing_ok=True)
     return disk.remove_tree(scrap)
 

@@ -17,6 +17,7 @@ from typing import IO, cast
 import psutil
 
 from torchproof._errors import ToolError
+from torchproof._system import programs
 
 KEEP_BYTES = 64 * 2**20
 
@@ -83,26 +84,28 @@ def run(
     raise_if_cancelled()
     marker = _TREE_PREFIX + secrets.token_hex(8).upper()
     started = time.monotonic()
-    try:
-        child = subprocess.Popen(
-            [str(part) for part in argv],
-            env={**(os.environ if env is None else env), marker: "1"},
-            cwd=cwd,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT if merge_stderr else subprocess.PIPE,
-            start_new_session=sys.platform != "win32",
-        )
-    except OSError as error:
-        raise ToolError(f"can't start {argv[0]}: {error.strerror}") from error
-    stdout, stderr = _Output(child.stdout, keep), _Output(child.stderr, keep)
-    try:
-        timed_out = not _wait(child, None if timeout is None else started + timeout)
-        seconds = time.monotonic() - started
-        if timed_out and on_timeout:
-            on_timeout(_tree(child, marker))
-    finally:
-        killed = _kill_tree(child, marker)
+    with contextlib.ExitStack() as stack:
+        try:
+            child = stack.enter_context(
+                programs.started(
+                    [str(part) for part in argv],
+                    env={**(os.environ if env is None else env), marker: "1"},
+                    cwd=cwd,
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.STDOUT if merge_stderr else subprocess.PIPE,
+                )
+            )
+        except OSError as error:
+            raise ToolError(f"can't start {argv[0]}: {error.strerror}") from error
+        stdout, stderr = _Output(child.stdout, keep), _Output(child.stderr, keep)
+        try:
+            timed_out = not _wait(child, None if timeout is None else started + timeout)
+            seconds = time.monotonic() - started
+            if timed_out and on_timeout:
+                on_timeout(_tree(child, marker))
+        finally:
+            killed = _kill_tree(child, marker)
     orphans = 0 if timed_out else killed
     return Finished(child.returncode, stdout.text(), stderr.text(), seconds, timed_out, orphans)
 

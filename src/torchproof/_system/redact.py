@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -33,8 +34,18 @@ def hide_secrets(text: str) -> str:
 def publishable(text: str, places: Mapping[Path, str] | None = None) -> str:
     """Text with no secrets, the given folders replaced by their labels and the home by `~`."""
     labels = {Path.home(): "~", **(places or {})}
+    # The loader and Python report paths with their links resolved: on macOS /tmp is /private/tmp.
+    labels = {**{Path(os.path.realpath(path)): labels[path] for path in labels}, **labels}
     for folder in sorted(labels, key=lambda folder: -len(str(folder))):
         if folder != folder.parent:
-            whole_path = rf"(?<![\w.]){re.escape(str(folder))}(?![\w-])"
+            whole_path = rf"(?<![\w.]){_spellings(str(folder))}(?![\w-])"
             text = re.sub(whole_path, labels[folder].replace("\\", r"\\"), text)
     return hide_secrets(text)
+
+
+def _spellings(path: str) -> str:
+    """Windows and macOS ignore case. Windows takes either slash, and `repr` doubles its own."""
+    pattern = re.escape(path)
+    if sys.platform == "win32":
+        pattern = r"(?:\\\\?|/)".join(map(re.escape, path.split("\\")))
+    return f"(?i:{pattern})" if sys.platform in ("win32", "darwin") else pattern

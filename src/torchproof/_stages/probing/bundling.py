@@ -11,6 +11,7 @@ from torchproof._stages.probing.selection import probes_folder, select_probes
 KIT_HEADER = '#!/usr/bin/env python3\n"""The torchproof probe kit.'
 
 _PACKAGE = Path(__file__).parents[2]
+_WHOLE = ("__init__.py", "_system/programs.py", "_system/redact.py")
 # These modules need msgspec, but the kit takes only definitions that don't.
 _EXCERPTS = {
     "_model/cell.py": ("variant_of_cuda",),
@@ -68,7 +69,7 @@ def kit_source() -> str:
 
 def _files() -> dict[str, str]:
     portable = sorted(Path(__file__).with_name("portable").glob("*.py"))
-    whole = [_PACKAGE / "__init__.py", _PACKAGE / "_system/redact.py", *portable]
+    whole = [*(_PACKAGE / name for name in _WHOLE), *portable]
     modules = {path.relative_to(_PACKAGE).as_posix(): path.read_text("utf-8") for path in whole}
     for name, definitions in _EXCERPTS.items():
         modules[name] = _excerpt((_PACKAGE / name).read_text("utf-8"), definitions)

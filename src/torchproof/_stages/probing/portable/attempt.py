@@ -17,6 +17,7 @@ from torchproof._stages.probing.portable import judging
 from torchproof._stages.probing.portable.catalog import EXCHANGE, IMPORT, Probe, unmet_need
 from torchproof._stages.probing.portable.judging import Ended
 from torchproof._stages.probing.portable.machine import printable
+from torchproof._system.programs import find_program
 from torchproof._system.redact import hide_secrets, publishable
 
 # Workers talk over Unix sockets in the temporary folder, and a socket's path holds 104 bytes.
@@ -150,8 +151,8 @@ def _program(name: str, bench: Bench, cwd: Path) -> str:
     if re.fullmatch(r"(?i)python3?(\.exe)?", name):
         return str(bench.python)
     if os.path.dirname(name):
-        return shutil.which(str(cwd / name)) or str(cwd / name)
-    found = shutil.which(name, path=bench.variables.get("PATH"))
+        return find_program(name, [str(cwd)]) or str(cwd / name)
+    found = find_program(name, os.get_exec_path(bench.variables))
     if found is None:
         raise OSError(f"can't start {name}: it is neither in the environment nor on the PATH")
     return found
@@ -164,11 +165,7 @@ def _cleaner(probe: Probe, bench: Bench, folder: Path) -> Callable[[str], str]:
     if probe.cwd:
         places[Path(probe.cwd)] = "<project>"
     places = {**bench.places, **places}
-    # The loader and Python report paths with their links resolved.
-    places = {**{path.resolve(): label for path, label in places.items()}, **places}
-    # Python's messages quote a Windows path with its backslashes doubled.
-    doubled = "\\\\" if sys.platform == "win32" else "\\"
-    return lambda text: publishable(printable(text).replace(doubled, "\\"), places)
+    return lambda text: publishable(printable(text), places)
 
 
 def _each_string(value: Any, clean: Callable[[str], str]) -> Any:

@@ -20,6 +20,7 @@ _WINDOWS_EXCEPTIONS = {
     0xC0000409: "fail-fast abort",
 }
 _WINDOWS_ABORT = 3  # the C runtime's exit code after abort()
+_WINDOWS_CTRL_C = 0xC000013A  # a console sends it to all its programs, also when it is closed
 _STACKS = re.compile(r"Fatal Python error: |Windows fatal exception: |Timeout \(\d+:")
 _NO_INTERPRETER = re.compile(
     r"Fatal Python error: (init_|initfs|Py_Initialize|Failed to import enc)|^No Python at |"
@@ -43,6 +44,8 @@ def judge_users(ended: Ended, timeout: float) -> tuple[str, str]:
         return "timeout", f"still running after {timeout:g} s"
     if ended.returncode == 0:
         return "pass", ""
+    if ended.returncode == _WINDOWS_CTRL_C:
+        return "error", "interrupted from the console"
     if _NO_INTERPRETER.search(ended.output[:4000]):
         return "error", f"Python could not start: {_last_line(ended.output)}"
     if _crash(ended):
@@ -54,6 +57,8 @@ def judge_built_in(ended: Ended, timeout: float, report: Mapping[str, Any]) -> t
     """`report` is what the probe last wrote to its result file; empty if it never began."""
     outcome, step = report.get("outcome"), "exit" if "outcome" in report else report.get("step")
     during = f" (during: {step})" if step else ""
+    if ended.returncode == _WINDOWS_CTRL_C:
+        return "error", "interrupted from the console"
     if outcome in ("fail", "crash", "timeout", "error"):
         return outcome, report["reason"]  # what went wrong first says more than the exit
     if ended.timed_out:

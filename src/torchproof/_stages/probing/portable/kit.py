@@ -5,7 +5,6 @@ import json
 import os
 import platform
 import secrets
-import shutil
 import signal
 import sys
 import time
@@ -27,6 +26,7 @@ from torchproof._stages.probing.portable.catalog import BUILT_IN, EXCHANGE, IMPO
 from torchproof._stages.probing.portable.kit_launching import launch
 from torchproof._stages.probing.portable.machine import ask_nvidia_smi, describe_host, gpus_present
 from torchproof._stages.probing.portable.variables import activated
+from torchproof._system.programs import find_program
 
 _EXIT_CODES = {"pass": 0, "fail": 1, "untested": 3}
 _ANSWER_SECONDS = 120
@@ -96,8 +96,9 @@ def _call(argv: Sequence[str]) -> tuple[int, str]:
 
 
 def _describe(python: str, probes_folder: Path) -> dict[str, Any]:
-    inside = [os.path.join(python, part) for part in ("bin/python", "Scripts/python", "python")]
-    program = next(filter(None, map(shutil.which, [python, *inside])), None)
+    folders = [os.curdir] if os.path.dirname(python) else os.get_exec_path()
+    inside = [os.path.join(python, part) for part in ("bin", "Scripts", "")]
+    program = find_program(python, folders) or find_program("python", inside)
     if program is None:
         raise BadInterpreterError(f"there is no Python at {python}")
     code, output = _call([os.path.abspath(program), str(probes_folder / "_installation.py")])

@@ -1,4 +1,4 @@
-"""Starts the kit's processes. It has no psutil, so a process tree is a process group."""
+"""Starts the kit's processes. It has no psutil, so a process tree is a process group or a job."""
 
 import contextlib
 import os
@@ -12,32 +12,32 @@ from pathlib import Path
 from typing import IO
 
 from torchproof._stages.probing.portable.judging import Ended
+from torchproof._system import programs
 
 _KEEP_BYTES = 2**17
 
 
 def launch(argv: Sequence[str], variables: Mapping[str, str], cwd: Path, timeout: float) -> Ended:
     started = time.monotonic()
-    child = subprocess.Popen(
+    with programs.started(
         argv,
         env=variables,
         cwd=str(cwd),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
-        start_new_session=sys.platform != "win32",
-    )
-    output = bytearray()
-    reader = threading.Thread(target=_drain, args=(child.stdout, output), daemon=True)
-    reader.start()
-    try:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            child.wait(timeout)
-        seconds, timed_out = time.monotonic() - started, child.returncode is None
-        if timed_out:
-            _ask_for_stacks(child)
-    finally:
-        _kill_tree(child)
+    ) as child:
+        output = bytearray()
+        reader = threading.Thread(target=_drain, args=(child.stdout, output), daemon=True)
+        reader.start()
+        try:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                child.wait(timeout)
+            seconds, timed_out = time.monotonic() - started, child.returncode is None
+            if timed_out:
+                _ask_for_stacks(child)
+        finally:
+            _kill_tree(child)
     reader.join(5)
     text = output.decode(errors="replace").replace("\r\n", "\n")
     return Ended(child.returncode, text, seconds, timed_out)
@@ -64,9 +64,5 @@ def _kill_tree(child: "subprocess.Popen[bytes]") -> None:
     with contextlib.suppress(OSError):
         if sys.platform != "win32":
             os.killpg(child.pid, signal.SIGKILL)
-        elif child.poll() is None:
-            quietly = subprocess.DEVNULL
-            command = ["taskkill", "/F", "/T", "/PID", str(child.pid)]
-            subprocess.call(command, stdout=quietly, stderr=quietly)
     child.kill()
     child.wait()

@@ -4,12 +4,12 @@ import contextlib
 import os
 import platform
 import re
-import shutil
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from torchproof._system.programs import find_program
 from torchproof._system.redact import publishable
 
 # The driver's kernel module answered, so there is a GPU, though none could be listed. A module
@@ -49,7 +49,7 @@ def describe_host(listing: Listing) -> dict[str, Any]:
             for name, value in sorted(os.environ.items())
             if name.startswith(("NCCL_", "CUDA_"))
         },
-        "emulator": "wine" if _under_wine() else None,
+        "emulator": _emulator(),
     }
 
 
@@ -94,8 +94,7 @@ def _named_card(entry: str, cards: Sequence[Card]) -> Card | None:
 
 def ask_nvidia_smi(call: Callable[[Sequence[str]], tuple[int, str]]) -> Listing:
     """`call` runs a command and gives its exit code and output."""
-    places = os.pathsep.join([os.environ.get("PATH", os.defpath), *_SMI_PLACES])
-    program = shutil.which("nvidia-smi", path=places)
+    program = find_program("nvidia-smi", [*os.get_exec_path(), *_SMI_PLACES])
     if program is None:
         return Listing()
     for newer in ("compute_cap,", ""):  # drivers up to branch 470 refuse the whole query
@@ -139,9 +138,16 @@ def _glibc_version() -> str | None:
     return None
 
 
-def _under_wine() -> bool:
+def _emulator() -> str | None:
     if sys.platform == "win32":
         import ctypes
 
-        return hasattr(ctypes.WinDLL("ntdll"), "wine_get_version")
-    return False
+        return "wine" if hasattr(ctypes.WinDLL("ntdll"), "wine_get_version") else None
+    if sys.platform == "darwin":  # an Intel Python on Apple silicon
+        import ctypes
+
+        translated, size = ctypes.c_int(), ctypes.c_size_t(4)
+        answer = ctypes.byref(translated), ctypes.byref(size)
+        ctypes.CDLL(None).sysctlbyname(b"sysctl.proc_translated", *answer, None, ctypes.c_size_t())
+        return "rosetta" if translated.value else None
+    return None
