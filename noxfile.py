@@ -65,6 +65,13 @@ def slurm(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def wine(session: nox.Session) -> None:
+    """Run torchproof and real Windows builds of torch under Wine. Needs wine and micromamba."""
+    install(session, "test")
+    session.run("pytest", "--verbose", "tests/wine", *session.posargs, env={"TORCHPROOF_WINE": "1"})
+
+
+@nox.session(default=False)
 def lint(session: nox.Session) -> None:
     """Check style, types and the direction of imports."""
     install(session, "lint")
