@@ -158,3 +158,30 @@ def test_an_error_and_the_facts_behind_it_are_one_finding():
 def test_facts_are_found_deep_in_a_long_log():
     steps = "step 1 loss 0.25\n" * 60_000
     assert read(steps + COLLECT_ENV + steps)[0].driver == "451.22"
+
+
+@pytest.mark.parametrize(
+    ("text", "key", "value"),
+    [
+        ("OS: Manjaro Linux", "os", "linux"),
+        ("|   0  NVIDIA GeForce RTX 4060 ...  WDDM  |", "os", "windows"),
+        ("GPU: 3060 Ti", "gpus", ("RTX 3060 Ti",)),
+        ("GPU 2080 MiB in use", "gpus", ()),
+        ("torch.__version__ gives '2.3.0+cpu'", "cuda", "cpu"),
+        (
+            "detected CUDA version (12.1) mismatches the version that was used to compile\n"
+            "PyTorch (11.7)",
+            "cuda",
+            "11.7",
+        ),
+    ],
+)
+def test_single_facts(text, key, value):
+    assert getattr(read(text)[0], key) == value
+
+
+@pytest.mark.parametrize("build", ["torch==1.7.1+cu102\n", "torch==2.1.2+cpu\n"])
+def test_a_join_says_so_when_only_prose_names_the_gpu(build):
+    (said,) = read(build + "The lab has an RTX A6000.")[1].values()
+    (printed,) = read(build + smi("NVIDIA RTX A6000"))[1].values()
+    assert said.summary.startswith(f"{printed.summary} This holds if")

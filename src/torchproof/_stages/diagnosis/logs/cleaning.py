@@ -4,6 +4,10 @@ import codecs
 import html
 import re
 from collections.abc import Iterable, Iterator
+from functools import cache
+from importlib.resources import files
+
+import msgspec.toml
 
 from torchproof._system.files import guess_encoding
 
@@ -16,6 +20,7 @@ _BARE_COLOURS = re.compile(r"\[(?:\d{1,3};){0,6}(?:[0-4]|[349]\d|0\d)m(?!\])")
 _LINK = re.compile(r"\[([^\[\]\n]{1,200})\]\(https?://[^)\s]{0,500}\)")
 # A newline inside a JSON string; "torch\nn" in a Windows path is none.
 _SPELLED_NEWLINE = re.compile(r"\\n(?![a-z_])")
+_DLL_FAILURE = re.compile(r"DLL\sload\sfailed[^:]{0,80}:(?=(.{1,100}))", re.DOTALL)
 _REPLACEMENTS = (
     ("\r\n", "\n"),
     ("\r", "\n"),
@@ -80,4 +85,19 @@ def _clean(text: str) -> str:
         text = _LINK.sub(r"\1", text)
     if any(entity in text for entity in ("&gt;", "&lt;", "&quot;", "&#", "&amp;")):
         text = re.sub(r"&#?\w{2,6};", lambda entity: html.unescape(entity[0]), text)
-    return _PREFIXES.sub("\n", text)
+    return _DLL_FAILURE.sub(_numbered, _PREFIXES.sub("\n", text))
+
+
+def _numbered(failure: re.Match[str]) -> str:
+    """Rules read only ASCII, so a message in another language is given its number."""
+    message = "".join(failure[1].split())
+    for number, parts in _windows_errors().items():
+        if any(part.replace(" ", "") in message for part in parts):
+            return f"{failure[0]} [WinError {number}]"
+    return failure[0]
+
+
+@cache
+def _windows_errors() -> dict[str, list[str]]:
+    data = files("torchproof._stages.diagnosis.logs").joinpath("windows_errors.toml").read_bytes()
+    return msgspec.toml.decode(data, type=dict[str, list[str]])

@@ -23,14 +23,18 @@ _LOOSE_COMPANIONS = Version("2.11")
 # The plain Linux wheels of these releases are built with CUDA 10.2 (their torch/version.py).
 _PLAIN_CUDA_10 = (Version("1.5"), Version("1.13"))
 _FIRST_CUDA_11 = Version("1.7")
+_IF_ONE_MACHINE = "This holds if the GPU and the build that the text names are used together."
 _PICK_HELPS = ("gpu-arch-unsupported", "driver-too-old", "cpu-only-build")
 
 
 def joined_findings(facts: Facts, marks: Mapping[str, str]) -> list[Finding]:
+    about_gpus = [*_architecture(facts, marks), *_cpu_build(facts)]
+    # Prose may name a card that is elsewhere, or a build that a README asks for.
+    if not facts.all("gpu", "printed"):
+        about_gpus = [replace(f, summary=f"{f.summary} {_IF_ONE_MACHINE}") for f in about_gpus]
     return [
-        *_architecture(facts, marks),
+        *about_gpus,
         *_driver(facts),
-        *_cpu_build(facts),
         *_numpy(facts),
         *_companions(facts),
         *_hang_on_mixed_gpus(facts, marks),
@@ -85,25 +89,28 @@ def _architecture(facts: Facts, marks: Mapping[str, str]) -> Iterator[Finding]:
         cuda, evidence = "10.2", [f"torch {torch} has no build for a CUDA after 10.2"]
     if not cuda or cuda == "cpu":
         return
-    for gpu in facts.all("gpu"):
-        capability = hardware.known_gpus()[gpu]
-        # Code for 8.0 runs on 8.6 and 8.9, so the oldest card of the generation decides.
-        family = (capability, f"{capability.partition('.')[0]}.0")
-        supported = [hardware.toolkit_supports(cuda, member) for member in family]
-        if supported[0] is False and not supported[1]:
-            first = hardware.first_toolkit(capability) or cuda
-            why = (
-                f"it takes CUDA {first} or later"
-                if Version(first) > Version(cuda)
-                else "that CUDA has dropped it"
-            )
-            yield finding(
-                "gpu-arch-unsupported",
-                [*filter(None, [symptom]), *evidence, f"{gpu} has compute capability {capability}"],
-                summary=f"A build for CUDA {cuda} has no code for the {gpu} "
-                f"({_arch(capability)}): {why}. It fails or stalls at the first kernel.",
-            )
-            return
+    gpus = facts.all("gpu")
+    unfit = [gpu for gpu in gpus if _unknown_to(cuda, hardware.known_gpus()[gpu])]
+    # Among several cards that prose only mentions, the one in use may be one that fits.
+    if not unfit or not (unfit == gpus or symptom or facts.all("gpu", "printed")):
+        return
+    gpu, capability = unfit[0], hardware.known_gpus()[unfit[0]]
+    first = hardware.first_toolkit(capability) or cuda
+    too_new = Version(first) > Version(cuda)
+    why = f"it takes CUDA {first} or later" if too_new else "that CUDA has dropped it"
+    yield finding(
+        "gpu-arch-unsupported",
+        [*filter(None, [symptom]), *evidence, f"{gpu} has compute capability {capability}"],
+        summary=f"A build for CUDA {cuda} has no code for the {gpu} "
+        f"({_arch(capability)}): {why}. It fails or stalls at the first kernel.",
+    )
+
+
+def _unknown_to(cuda: str, capability: str) -> bool:
+    # Code for 8.0 runs on 8.6 and 8.9, so the oldest card of the generation decides.
+    oldest = f"{capability.partition('.')[0]}.0"
+    unknown = hardware.toolkit_supports(cuda, capability) is False
+    return unknown and not hardware.toolkit_supports(cuda, oldest)
 
 
 def _driver(facts: Facts) -> Iterator[Finding]:
