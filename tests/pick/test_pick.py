@@ -129,3 +129,16 @@ def test_narrowing():
     assert releases(torch=SpecifierSet(">=2.8")) == {"2.8.0", "2.11.0"}
     assert releases(torch=SpecifierSet(">=2.6"), glibc="2.17") == {"2.6.0"}
     assert releases(python="3.8", latest=True) == {"2.1.2"}
+
+
+def test_a_driver_older_than_the_gpu_is_pointed_out():
+    note = "a GPU of compute capability 12.0 itself takes driver 570 or newer"
+    assert note in offered("12.0", driver="550.54.14")[0].caveats
+    assert note not in offered("12.0", driver="570.26")[0].caveats
+
+
+def test_a_version_with_a_variant_asks_for_that_variant():
+    table = one_cell()
+    for variant, count in ((LOCK.cell.variant, 1), ("cu90", 0)):
+        wanted = SpecifierSet(f"=={LOCK.cell.torch}+{variant}")
+        assert len(offered("8.0", table=table, torch=wanted)) == count

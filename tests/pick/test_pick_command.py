@@ -5,6 +5,8 @@ import pytest
 
 from support.cli import torchproof
 from support.tables import gpu_host, world, write_project
+from torchproof._errors import InputError
+from torchproof._model.hardware import known_gpus
 from torchproof._model.platform import host_platform
 from torchproof._stages.probing import host as host_module
 from torchproof._workflows.pick import Hardware, find_hardware
@@ -77,3 +79,38 @@ def test_pick_imports_nothing_heavy(arguments):
     imported = {line.rpartition("|")[2].strip() for line in lines}
     assert "msgspec" in imported
     assert not imported & {"requests", "jinja2", "rich", "rattler", "tomlkit", "elftools"}
+
+
+def capabilities(given):
+    return list(find_hardware([given], None, host_platform()).gpus.values())
+
+
+@pytest.mark.parametrize("given", ["A100/H100", "4xA100 and 2 x H100", "A100; H100", "A100 & H100"])
+def test_no_model_in_a_list_is_dropped(given):
+    assert capabilities(given) == ["8.0", "9.0"]
+
+
+def test_every_known_card_is_one_card():
+    assert {card: capabilities(f"NVIDIA {card} 24GB")[0] for card in known_gpus()} == known_gpus()
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        ("", "empty"),
+        ("RTX 3090 4090", "several GPUs"),
+        ("NVIDIA RTX 6000", '"Quadro RTX 6000" or "RTX 6000 Ada" or "RTX PRO 6000"'),
+        ("Titan X", '"GTX Titan X" or "Titan X (Pascal)"'),
+    ],
+)
+def test_an_unclear_name_is_refused(given, words):
+    with pytest.raises(InputError) as refusal:
+        capabilities(given)
+    assert words in f"{refusal.value} {refusal.value.remedy}"
+
+
+def test_a_cuda_version_given_as_a_capability_is_warned_of(caplog):
+    assert capabilities("8.6") == ["8.6"]
+    assert not caplog.text
+    assert capabilities("12.4") == ["12.4"]
+    assert "CUDA Version" in caplog.text

@@ -43,8 +43,11 @@ def _alternatives(choices: Sequence[Choice]) -> list[Choice]:
 
 def _reasons(rejected: Sequence[Rejection]) -> list[str]:
     releases: dict[str, dict[str, None]] = defaultdict(dict)
+    with_cuda = {each.entry.cell.torch for each in rejected if each.entry.cell.cuda}
     for each in rejected:
-        releases[each.objection.text][each.entry.cell.torch] = None
+        cell = each.entry.cell
+        if cell.cuda or cell.torch not in with_cuda:  # else the CUDA build's reason is the answer
+            releases[each.objection.text][cell.torch] = None
     return [f"{_span(list(versions))}: {reason}" for reason, versions in releases.items()]
 
 

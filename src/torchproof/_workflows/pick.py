@@ -20,6 +20,8 @@ from torchproof._system.files import read_text, shown, write_atomic
 
 log = logging.getLogger(__name__)
 
+_MOST_SUGGESTED = 4
+
 
 class Hardware(NamedTuple):
     gpus: dict[str, str]  # compute capabilities by name
@@ -33,8 +35,8 @@ def find_hardware(gpus: Sequence[str], driver: str | None, platform: Platform) -
         remedy = 'Write it as nvidia-smi shows it, such as "550.54.14", or its branch, "550".'
         raise InputError(f'"{driver}" is no driver version', where="--driver", remedy=remedy)
     if gpus or platform != host_platform():
-        names = [name.strip() for given in gpus for name in re.split(r"[,+]", given)]
-        return Hardware(dict(_card(n) for n in names if n.lower() not in ("", "none")), driver)
+        names = [name for given in gpus for name in _names_in(given)]
+        return Hardware(dict(_card(name) for name in names if name.lower() != "none"), driver)
     from torchproof._stages.probing.host import detect_host
 
     host = detect_host()
@@ -84,9 +86,25 @@ def save_lock(cell: Cell, folder: Path, project: Config | None) -> tuple[Path, s
     return path, lock_command(cell, str(path))
 
 
+def _names_in(given: str) -> list[str]:
+    """ "4xA100, T4" names two models. The site's machine.js reads its field the same way."""
+    parts = (part.strip() for part in re.split(r"[,+/;&]| and ", given))
+    if names := [re.sub(r"^\d{1,2} ?[xX] ?(?=\w)", "", part) for part in parts if part]:
+        return names
+    raise InputError("it is empty", where="--gpu", remedy='Name a model, or write "none".')
+
+
 def _card(name: str) -> tuple[str, str]:
     if capability := hardware.capability_of(name):
         card = hardware.card_named(name)
+        if card and any(_is_other_card(word, capability) for word in name.split()):
+            remedy = "Give each model its own --gpu."
+            raise InputError(f'"{name}" names several GPUs', where="--gpu", remedy=remedy)
+        if not hardware.first_toolkit(capability):
+            log.warning(
+                "no known GPU has compute capability %s; it is not nvidia-smi's CUDA Version",
+                capability,
+            )
         return f"{card} ({capability})" if card else f"compute capability {capability}", capability
     close = " or ".join(f'"{card}"' for card in _similar_cards(name.lower()))
     guess = f"Did you mean {close}? " if close else ""
@@ -98,7 +116,16 @@ def _card(name: str) -> tuple[str, str]:
     )
 
 
+def _is_other_card(word: str, capability: str) -> bool:
+    card = re.search(r"\d", word) and hardware.card_named(word)
+    return bool(card and hardware.known_gpus()[card] != capability)
+
+
 def _similar_cards(name: str) -> list[str]:
+    words = set(name.replace("-", " ").split()) - set(hardware.BRANDS)
+    fuller = [c for c in hardware.known_gpus() if words <= set(c.lower().split())]
+    if 0 < len(fuller) <= _MOST_SUGGESTED:  # "RTX 6000" is part of three cards' names
+        return fuller
     cards = {s.lower(): card for card in hardware.known_gpus() for s in (card.split()[-1], card)}
     swapped = [spelling for spelling in cards if sorted(spelling) == sorted(name)]
     close = swapped or difflib.get_close_matches(name, cards)

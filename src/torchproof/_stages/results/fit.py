@@ -68,6 +68,7 @@ def assess(entry: Entry, capability: str, record: Record) -> Fit:
         *_failures(entry, hosts),
         *(_without_gpu(entry) if capability == NO_GPU else _kernels(entry, capability, support)),
         *_driver(entry),
+        *_driver_for_gpu(entry, capability),
         *_glibc(entry),
         *(Objection(f"its lock is partial: {reason}", fatal=False) for reason in entry.omitted),
     ]
@@ -217,6 +218,15 @@ def _driver(entry: Entry) -> Iterator[Objection]:
     if shipped and shipped != minimum:
         text = f"a driver before {shipped} runs its kernels, but may not compile CUDA {cuda} PTX"
         yield Objection(text, fatal=False, part="driver", minimum=shipped)
+
+
+def _driver_for_gpu(entry: Entry, capability: str) -> Iterator[Objection]:
+    """Not fatal, since the branch is inferred from the first toolkit that knew the GPU."""
+    first = hardware.first_toolkit(capability)
+    if shipped := first and hardware.shipped_driver(first, entry.cell.os):
+        branch = shipped.partition(".")[0]
+        text = f"a GPU of compute capability {capability} itself takes driver {branch} or newer"
+        yield Objection(text, fatal=False, part="driver", minimum=branch)
 
 
 def _glibc(entry: Entry) -> Iterator[Objection]:

@@ -69,11 +69,12 @@ def pick(table: Table, machine: Machine) -> Picked:
 
 
 def _wanted(cell: Cell, machine: Machine) -> bool:
+    build = f"{cell.torch}+{cell.variant}"  # "2.1.2" asks for every variant, "2.1.2+cu121" for one
     return (
         cell.platform == machine.platform
         and machine.python in (None, cell.python)
         and machine.source in (None, cell.source)
-        and (machine.torch is None or machine.torch.contains(cell.torch, prereleases=True))
+        and (machine.torch is None or machine.torch.contains(build, prereleases=True))
     )
 
 

@@ -25,17 +25,24 @@ function capabilityOf(name) {
   return given ? `${Number(given[1])}.${given[2]}` : facts.cards[cardNamed(name)];
 }
 
+function namesSeveral(name) {
+  const cards = name.split(/\s+/).map((word) => /\d/.test(word) && cardNamed(word));
+  return cards.some((card) => card && facts.cards[card] !== capabilityOf(name));
+}
+
 // The machine that pick() takes, or what is wrong with the form.
 function readMachine(form) {
   const names = form.gpu
-    .split(/[,+]/)
-    .map((name) => name.trim())
+    .split(/[,+/;&]| and /)
+    .map((name) => name.trim().replace(/^\d{1,2} ?[xX] ?(?=\w)/, ""))
     .filter((n) => !/^(none)?$/i.test(n));
   const unknown = names.find((name) => !facts.guide.capabilities.includes(capabilityOf(name)));
   if (unknown) {
     const advice = "Choose a card from the list, or give its compute capability, such as 8.6.";
     return { problem: `“${unknown}” is not a GPU that this page knows. ${advice}` };
   }
+  const several = names.find(namesSeveral);
+  if (several) return { problem: `“${several}” names several GPUs. Put commas between them.` };
   if (form.driver && !/^\d{3}(\.\d{1,3}){0,2}$/.test(form.driver)) {
     return { problem: `“${form.driver}” is no driver version. Write it as 550.54.14, or 550.` };
   }
