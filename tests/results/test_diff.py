@@ -97,3 +97,17 @@ def test_the_command_takes_the_newest_run_or_files_or_ids(tmp_path):
 def test_bad_usage(tmp_path, arguments, words):
     write_project(tmp_path, runs=[run(1), run(2)])
     assert words in torchproof("diff", *arguments, cwd=tmp_path, code=2).stderr
+
+
+def test_a_probe_that_is_no_longer_run_is_reported_once():
+    ran = result(OLD, probe(), PASS)
+    skipped = result(OLD, probe(), probe("numpy", "skipped", "no numpy"))
+    [change] = compare([run(1, ran)], run(2, skipped))
+    assert (change.kind, change.summary) == ("changed", "still passes; now skips numpy")
+    assert [(each.old, each.new) for each in change.probes] == [("pass", "skipped")]
+    assert compare([run(1, ran), run(2, skipped)], run(3, skipped)) == []
+
+
+def test_a_pass_under_an_emulator_is_called_so():
+    [change] = compare([], run(1, result(OLD, PASS), host=WINE_HOST))
+    assert change.summary.endswith("passes (under Wine; no evidence for the real OS)")

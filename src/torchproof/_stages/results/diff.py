@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import get_args
 
+from msgspec.structs import replace
 from packaging.version import Version
 
 from torchproof._model.cell import Cell
@@ -24,9 +25,13 @@ def compare(old: Sequence[Run], new: Run) -> list[Change]:
     changes = []
     for *_, now in by_cell([new]).values():
         if now.result.id in earlier and (before := _comparable(earlier[now.result.id], now)):
-            changes.append(_change(before, now))
+            change = _change(before, now)
         else:
-            changes.append(_new_cell(now.result, series[_series(now.result.cell)], releases))
+            change = _new_cell(now.result, series[_series(now.result.cell)], releases)
+        if change and (emulator := now.run.host.emulator):
+            summary = f"{change.summary} (under {emulator.title()}; no evidence for the real OS)"
+            change = replace(change, summary=summary)
+        changes.append(change)
     return sorted(filter(None, changes), key=lambda c: (get_args(Kind).index(c.kind), c.id))
 
 
@@ -64,6 +69,11 @@ def _change(before: list[Seen], now: Seen) -> Change | None:
     unexplained = {p.name for p in moved if p.name in known and _same_trial(*known[p.name], p, now)}
     packages = _moves(last, result)
     kind, summary = _judge(last, result, moved, outcomes, unexplained)
+    # A runner that has lost its GPU still passes, and proves less.
+    ran = {probe.name for probe in last.probes if is_verdict(probe)}
+    if dropped := [p for p in result.probes if p.outcome == "skipped" and p.name in ran]:
+        summary += f"; now skips {', '.join(probe.name for probe in dropped)}"
+        moved += dropped
     if kind == "changed" and not (moved or packages or last.verdict != result.verdict):
         return None
     if kind == last.verdict == "untested":
