@@ -77,6 +77,7 @@ def test_markdown(reports):
         assert line in text.splitlines()
     assert text.count("| py3.11-torch1.13.1-cu117-linux-x86_64-pypi |") == 2
     assert "(not built from a lock)" in text
+    assert text.index("with `cpu`, nothing ran on a GPU") < text.index("| evidence |")
     assert "Wine, imitating Windows 10" in text
     assert "<script" not in text
 

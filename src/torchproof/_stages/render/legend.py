@@ -26,7 +26,7 @@ STATES: dict[State, Mark] = {
     "unlocked": Mark("◇", "no lock", "it has results, and no lock that they count for"),
 }
 NO_BUILD = Mark("—", "no build", "the source has no such build")
-UNKNOWN = Mark("?", "unknown", "nobody asked, or the source couldn't tell")
+UNKNOWN = Mark("?", "unknown", "not looked for, or the source couldn't tell")
 
 OUTCOMES: dict[Outcome, str] = {
     "pass": "✓",

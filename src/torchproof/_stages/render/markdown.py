@@ -20,6 +20,23 @@ from torchproof._stages.render.markup import escape, grid
 
 SIGNATURE = "<!-- Written by torchproof from the locks and runs; edits will be lost. -->"
 
+_INTRODUCTION = (
+    "A **cell** is one Python, one torch build and one platform. Its **variant** is the CUDA that "
+    "torch was built with (`cu121` is CUDA 12.1), or `cpu`. A cell is **locked** when every "
+    "package is pinned by hash, **inspected** when the build's files were also read, and "
+    "**passed** when it was installed and its probes, which are small test programs, ran without "
+    "a failure. The counts overlap. `torchproof pick` names the best build for your machine."
+)
+_EVIDENCE = (
+    "Evidence is the hardware that the probes used: with `cpu`, nothing ran on a GPU, even in a "
+    "CUDA build. Each column after the date is a probe, and hosts are described under Hosts."
+)
+_NOT_COUNTED = (
+    "These ran, and say nothing about the cell's current lock on its own OS. "
+    "The reason is beside each name."
+)
+_BUILDS = "A row is a torch build, and a numbered column is a Python version."
+
 _Row = tuple[Entry, Observation]
 
 
@@ -33,8 +50,9 @@ def format_markdown(table: Table) -> str:
     blocks = [
         f"{SIGNATURE}\n# PyTorch compatibility",
         summarise(table),
-        *_section("Probed cells", _results(counted, letters)),
-        *_section("Results that don't count for a cell", _results(others, letters)),
+        _INTRODUCTION,
+        *_section("Probed cells", _results(counted, letters, _EVIDENCE)),
+        *_section("Results that don't count for a cell", _results(others, letters, _NOT_COUNTED)),
         *_section("What went wrong", _footnotes(counted + others, letters)),
         *_section("Why probes were skipped", _skips(rows)),
         *_section("Hosts", ["\n".join(described)]),
@@ -49,9 +67,10 @@ def _section(title: str, blocks: Iterable[str]) -> list[str]:
     return [f"## {title}", *content] if content else []
 
 
-def _results(rows: list[_Row], hosts: dict[str, str]) -> Iterator[str]:
+def _results(rows: list[_Row], hosts: dict[str, str], preface: str) -> Iterator[str]:
     if not rows:
         return
+    yield preface
     probes = list(dict.fromkeys(check.name for _, seen in rows for check in seen.checks))
     lines = []
     for entry, seen in rows:
@@ -112,6 +131,7 @@ def _builds(table: Table) -> Iterator[str]:
     for entry in table.cells:
         platforms[entry.cell.platform].append(entry)
     if platforms:
+        yield _BUILDS
         yield _legend([*STATES.values(), NO_BUILD, UNKNOWN])
     absent: set[tuple[str, ...]] = {
         (a.os, a.arch, a.torch, a.cuda, a.source, a.python) for a in table.no_build
