@@ -1,6 +1,7 @@
 """Runs uv with torchproof's cache and the user's connection settings, and nothing else."""
 
 import os
+import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,6 +13,10 @@ from torchproof._system.files import work_dir
 # Other UV_* variables change what is resolved or where it goes, so a lock would not be repeatable.
 _KEPT = ("UV_HTTP_", "UV_CONCURRENT_", "UV_NATIVE_TLS", "UV_SYSTEM_CERTS", "UV_KEYRING_PROVIDER")
 _DROPPED = ("UV_", "VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "PYTHONHOME", "FORCE_COLOR")
+
+# Before Python 3.12 the first call fills a table in place, and a second thread, looking for uv
+# meanwhile, reads it half empty. So it is filled here, before any thread starts.
+sysconfig.get_config_vars()
 
 
 def run_uv(
