@@ -1,6 +1,8 @@
 """What a lock holds, for a given index."""
 
 import io
+import subprocess
+import sys
 import tarfile
 from datetime import date
 from pathlib import Path
@@ -8,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from support.wheels import Wheel, torch_wheel, wheel
-from torchproof._errors import NetworkError
+from torchproof._errors import InputError, NetworkError
 from torchproof._model.cell import Cell
 from torchproof._model.config import Config, Mirrors, Request
 from torchproof._model.platform import LINUX, WINDOWS
@@ -203,3 +205,52 @@ def test_a_source_that_does_not_build_is_traced_to_what_was_asked_for(lock, inde
     with pytest.raises(ConflictError, match="its source doesn't build") as caught:
         lock("2.5.1", "app")
     assert caught.value.packages == ("broken", "app")
+
+
+def test_threads_may_look_for_uv_at_once_in_a_new_process():
+    script = """
+import sysconfig, time
+from concurrent.futures import ThreadPoolExecutor
+fill = sysconfig._init_posix
+sysconfig._init_posix = lambda table: (time.sleep(0.1), fill(table))
+from torchproof._system.uv import find_uv_bin
+list(ThreadPoolExecutor(4).map(lambda _: find_uv_bin(), range(4)))
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_maintenance_page_is_neither_a_conflict_nor_remembered(lock, index):
+    index.add(torch_wheel("2.5.1"), wheel("lib", "1"))
+    for page in ("/torch/$", "/lib/$"):
+        index.fail(page, b'<h1>Back soon</h1><a href="/status">status</a>')
+        with pytest.raises(NetworkError, match="not an index page"):
+            lock("2.5.1", "lib")
+        index.recover()
+    assert lock("2.5.1", "lib").packages["lib"] == "1"
+
+
+def test_a_package_with_no_files_is_a_conflict(lock, index):
+    index.add(torch_wheel("2.5.1"))
+    index.fail("/lib/$", b"<h1>Links for lib</h1>")
+    with pytest.raises(ConflictError):
+        lock("2.5.1", "lib")
+
+
+def test_an_addition_that_the_index_lacks_is_a_warning(lock, index):
+    index.add(torch_wheel("2.1.2"))
+    locked = lock("2.1.2", as_of=date.max)
+    assert locked.packages == {"torch": "2.1.2"}
+    assert locked.notes[0].startswith("warning: packaging is not on the index")
+
+
+def test_a_secret_in_an_address_never_reaches_the_lock(lock, index, monkeypatch):
+    index.add(torch_wheel("2.5.1"))
+    index.add(wheel("lib", "1"), folder="private-folder")
+    address = index.root + index.entries[-1].path
+    locked = lock("2.5.1", f"lib @ {address}?token=hunter2")
+    assert locked.pins[0].url == address
+    assert "without the token" in locked.notes[0]
+    monkeypatch.setenv("INDEX_TOKEN", "private-folder")
+    with pytest.raises(InputError, match="holds a secret"):
+        lock("2.5.1", f"lib @ {address}")

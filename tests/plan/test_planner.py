@@ -118,3 +118,13 @@ def test_an_index_with_no_torch_page_is_a_failure_and_not_an_absence(ask, index,
     for source in ("pypi", "pytorch"):
         with pytest.raises(NetworkError):
             ask("2.5.1", source=source)
+
+
+def test_a_mirror_with_only_the_variants_pages_can_say_that_one_is_missing(ask, index):
+    index.add(torch_wheel("2.0.1+cpu", tag=CP311), folder="whl/cpu")
+    index.fail("^/whl/(torch/)?$", 404)
+    cells, (reason,) = ask("2.0.1", source="pytorch", cuda="cu118")
+    assert cells == []
+    assert "not cu118" in reason
+    with pytest.raises(NetworkError, match="name the variants"):
+        ask("2.0.1", source="pytorch")

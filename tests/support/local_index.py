@@ -61,7 +61,7 @@ class LocalIndex:
         self.entries += [Entry(wheel, folder, stamp, yanked, wheel.sha256) for wheel in wheels]
 
     def fail(self, pattern, how, *, times=10**9, headers=None):
-        """Answer paths that match with a status, or with "cut" for half of the body."""
+        """Answer paths that match with a status, a page's bytes, or "cut" for half the body."""
         self._faults.append([pattern, how, times, headers or {}])
 
     def recover(self):
@@ -87,9 +87,12 @@ class _Handler(BaseHTTPRequestHandler):
         index.requests.append(self.path)
         self.fault, headers = index.take_fault(self.path)
         login = "Basic " + base64.b64encode((index.credentials or "").encode()).decode()
-        file = next((e for e in index.entries if unquote(e.path) == unquote(self.path)), None)
+        path = unquote(self.path.partition("?")[0])
+        file = next((entry for entry in index.entries if unquote(entry.path) == path), None)
         if isinstance(self.fault, int):
             self._send(self.fault, b"", headers)
+        elif isinstance(self.fault, bytes):
+            self._send(200, self.fault, {"Content-Type": "text/html"})
         elif index.credentials and self.headers["Authorization"] != login:
             self._send(401, b"", {"WWW-Authenticate": "Basic"})
         elif file:

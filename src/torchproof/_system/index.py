@@ -25,6 +25,8 @@ from torchproof._system.remote_zip import open_zip, read_entry
 PAGE_LIFETIME_SECONDS = 600
 _STARTED = time.time()
 _ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1"  # noqa: E501
+_ARCHIVE = re.compile(r"(?i)\.(?:whl|zip|egg|exe|msi|rpm|tgz|tar(?:\.\w+)?)$")
+_LISTING = re.compile(rb"(?i)pypi:repository-version|links for|index of|directory listing")
 
 
 class _JsonFile(msgspec.Struct, rename="kebab"):
@@ -83,7 +85,9 @@ class Index:
                         return read_entry(archive, name).partition("\n\n")[0]
             raise NetworkError("this wheel holds no METADATA", where=wheel.filename)
 
-        return remembered("metadata", wheel.sha256 or wheel.url, str, read)
+        # A hash names one content for ever; the file behind an address can be replaced.
+        since = 0.0 if wheel.sha256 else self._newer_than
+        return remembered("metadata", wheel.sha256 or wheel.url, str, read, newer_than=since)
 
     def sha256(self, file: DistFile) -> str:
         """The hash that the index gives; where it gives none, the file is read whole."""
@@ -139,7 +143,14 @@ def _fetch_page(url: str) -> list[DistFile]:
     reply = net.get(url, {"Accept": _ACCEPT})
     base = without_credentials(reply.url)
     if "json" not in reply.content_type:
-        return _parse_html(reply.body, base)
+        files = _parse_html(reply.body, base)
+        if not files and not _is_empty_listing(reply.body):
+            raise NetworkError(
+                "the reply is not an index page; it may be a login or maintenance page",
+                where=hide_secrets(url),
+                remedy="Check the address and the network, then retry.",
+            )
+        return files
     try:
         page = msgspec.json.decode(reply.body, type=_JsonPage)
     except msgspec.DecodeError as error:
@@ -178,7 +189,12 @@ def _parse_html(body: bytes, base: str) -> list[DistFile]:
                 yanked="data-yanked" in link.attrs,
             )
         )
-    return files
+    return [file for file in files if _ARCHIVE.search(file.filename)]
+
+
+def _is_empty_listing(body: bytes) -> bool:
+    """A package may have no files, and then its page says little or nothing else."""
+    return bool(_LISTING.search(body)) or not re.sub(rb"<[^<>]*>", b"", body).strip()
 
 
 def _absolute(url: str, base: str) -> str:

@@ -1,6 +1,7 @@
 """The layout of the PyTorch index: one folder a variant, and one page that lists them all."""
 
 import re
+from http import HTTPStatus
 
 from msgspec.structs import replace
 
@@ -21,12 +22,15 @@ def pytorch_files(mirrors: Mirrors, cuda: str, *, refresh: bool) -> list[DistFil
     if cuda != "all":
         files = [*_page(mirrors, cuda, refresh), *files]
     if not files:
-        files = [file for folder in _folders(mirrors) for file in _page(mirrors, folder, refresh)]
+        # With no list of its folders, the CPU page still tells a live mirror from a wrong address.
+        folders = _folders(mirrors) or ([] if cuda == "all" else ["cpu"])
+        files = [file for folder in folders for file in _page(mirrors, folder, refresh)]
     if not files:
         raise NetworkError(
             "this index has no page for torch",
             where=f"{settings.pytorch_url(mirrors)}/",
-            remedy="Check `pytorch` under [indexes]; it usually ends in /whl.",
+            remedy="Check `pytorch` under [indexes]; it usually ends in /whl. "
+            "If it doesn't list its folders, name the variants under `cuda`.",
         )
     # The index's upload times are those of its last migration, not of the releases.
     unique = {file.url: replace(file, uploaded="") for file in files if _is_plain_build(file)}
@@ -68,5 +72,10 @@ def _folders(mirrors: Mirrors) -> list[str]:
     if folder := settings.local_path(root):
         listing = " ".join(f"{child.name}/" for child in folder.glob("*"))
     else:
-        listing = net.get(f"{root}/").body.decode(errors="replace")
+        try:
+            listing = net.get(f"{root}/").body.decode(errors="replace")
+        except net.RefusedError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+            listing = ""
     return sorted(set(re.findall(rf"\b({_VARIANT})/", listing)))

@@ -24,6 +24,7 @@ class Guards:
         self._waiting = [*limits_for(job.cell), *_pairs(job)] if job.limits else []
         self.applied: list[Limit] = []
         self._overruled: list[tuple[Limit, str]] = []
+        self._unavailable: list[Limit] = []
 
     def weigh(self, in_play: Collection[str]) -> list[Limit]:
         """The limits that start to apply now that these packages are wanted."""
@@ -42,10 +43,15 @@ class Guards:
             for limit in self.applied
             if limit.package in locked
         ]
-        return notes + [
+        notes += [
             f"warning: your {pin} overrides the limit {limit.requirement}: {limit.reason}"
             for limit, pin in self._overruled
             if limit.package in locked
+        ]
+        return notes + [
+            f"warning: {limit.package} is not on the index, so it was not added: {limit.reason}"
+            for limit in self._unavailable
+            if limit.package not in locked
         ]
 
     def _past_a_yank(self, limit: Limit) -> Limit:
@@ -66,6 +72,9 @@ class Guards:
                 if requirement.url:
                     return False
                 users &= requirement.specifier
+        if limit.required and not self._shelf.versions(limit.package):
+            self._unavailable.append(limit)  # our own addition must not be the cause of a conflict
+            return False
         if not users and limit.package not in COMPANIONS:
             return True
         versions = self._shelf.versions(limit.package)

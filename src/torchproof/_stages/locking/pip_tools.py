@@ -4,7 +4,6 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator
-from datetime import timedelta
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -16,7 +15,7 @@ from torchproof._model.config import Mirrors
 from torchproof._model.platform import host_platform
 from torchproof._model.resolution import ConflictError, Problem, Solution
 from torchproof._model.wheels import file_version
-from torchproof._stages.locking.uv import read_solution
+from torchproof._stages.locking.uv import end_of, read_solution
 from torchproof._system import process, settings
 from torchproof._system.files import work_dir
 from torchproof._system.index import Index
@@ -150,7 +149,7 @@ def _options(problem: Problem) -> list[str]:
     if problem.python == "3.7":  # later ones backtrack by default, and 3.6's can't
         options.append("--resolver=backtracking")
     if problem.as_of:
-        options.append(f"--uploaded-prior-to={problem.as_of + timedelta(days=1)}T00:00:00Z")
+        options.append(f"--uploaded-prior-to={end_of(problem.as_of)}")
     if problem.wheels_only:
         options.append(f"--pip-args=--only-binary={','.join(problem.wheels_only)}")
     return options + [f"--find-links={place}" for place in problem.needs.find_links]

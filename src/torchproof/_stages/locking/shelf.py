@@ -53,6 +53,10 @@ class Shelf:
         wheels = (file for file in self._index.files(name) if file.is_wheel)
         return any(not file.filename.endswith("-any.whl") for file in wheels)
 
+    def shadowed(self, name: str) -> bool:
+        """Whether a further index has the package too, and is not asked for that reason."""
+        return bool(self._index.files(name) and self._extra.files(name))
+
     def release(self, name: str, version: str, target: Target) -> Release:
         wanted = Version(version)
         found = self._find(name, wanted, target)

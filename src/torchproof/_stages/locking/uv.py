@@ -4,7 +4,7 @@ import re
 import sys
 import tempfile
 from collections.abc import Iterable
-from datetime import timedelta
+from datetime import date, timedelta
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -54,6 +54,7 @@ _PROSE = frozenset(
     ]
 )
 _MOST_LINES = 6
+_LAST_DAY = date(9000, 1, 1)  # 9999-12-31, a common way to write "never", has no next day
 
 
 class UvLocker:
@@ -90,12 +91,16 @@ class UvLocker:
             *(["--refresh"] if self._refresh else []),
         ]
         if problem.as_of:
-            arguments.append(f"--exclude-newer={problem.as_of + timedelta(days=1)}T00:00:00Z")
+            arguments.append(f"--exclude-newer={end_of(problem.as_of)}")
         variables = {"MACOSX_DEPLOYMENT_TARGET": system} if problem.platform.os == "macos" else {}
         if needs.find_links:
             variables["UV_FIND_LINKS"] = ",".join(needs.find_links)
         indexes = (*settings.pypi_urls(self._mirrors), *needs.extra_indexes)
         return run_uv(arguments, indexes=indexes, cwd=folder, variables=variables)
+
+
+def end_of(day: date) -> str:
+    return f"{min(day, _LAST_DAY) + timedelta(days=1)}T00:00:00Z"
 
 
 def read_solution(text: str) -> Solution:

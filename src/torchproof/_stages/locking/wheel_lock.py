@@ -8,7 +8,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from torchproof._errors import ToolError
+from torchproof._errors import InputError, ToolError
 from torchproof._model.lock import Lock, Pin
 from torchproof._model.resolution import ConflictError, Locker, LockJob, Problem, Solution
 from torchproof._model.wheels import BASELINES, Target, system_floor
@@ -19,9 +19,11 @@ from torchproof._stages.locking.stand_ins import stand_in
 from torchproof._stages.locking.torch_packages import OWN_PACKAGES, choose_own
 from torchproof._stages.locking.verify import applicable, name_of, requires_of, verify
 from torchproof._system.index import Index
+from torchproof._system.redact import hide_secrets
 from torchproof._system.threads import each
 
 _MOST_ROUNDS = 40
+_NO_VERSION = re.compile(r"there (?:is no version|are no versions) of ([\w.-]*\w)")
 
 
 class WheelLocking:
@@ -198,6 +200,13 @@ class WheelLocking:
             for limit in self._guards.applied
             if limit.specifier and limit.package in conflict.packages
         ]
+        # uv takes a login or maintenance page for a package with no files. Ours raises on one.
+        ours += [
+            f"{name} is taken only from your own index, which has it too. "
+            "For a file of the other index, give its address."
+            for name in dict.fromkeys(map(name_of, _NO_VERSION.findall(conflict.cause)))
+            if self._shelf.shadowed(name)
+        ]
         cause = re.sub(r" @ file://\S+", "", "\n".join([conflict.cause, *ours]))
         fixed = {name: release.version for name, release in self._chosen.items()} | {
             **self._provided
@@ -234,6 +243,9 @@ class WheelLocking:
             if not release.best.is_wheel and needs_compiler(release):
                 lack = "has no wheel, and its source probably needs a compiler"
                 notes.append(f"warning: {name} {release.version} {lack}")
+            if release.by_address and _storable(release.best.url) != release.best.url:
+                lack = "was stored without the token in its query, and may not download"
+                notes.append(f"warning: the address of {name} {lack}")
             if release.best.yanked:
                 notes.append(f"warning: {name} {release.version} is yanked, but was pinned")
         if self._system != BASELINES[self._job.cell.os]:
@@ -245,5 +257,17 @@ class WheelLocking:
 def _pin(release: Release) -> Pin:
     files = release.files[:1] if release.by_address else release.files
     hashes = tuple(dict.fromkeys(release.index.sha256(file) for file in files))
-    url = release.best.url if release.by_address else ""
+    url = _storable(release.best.url) if release.by_address else ""
     return Pin(release.name, str(release.version), hashes, url)
+
+
+def _storable(url: str) -> str:
+    """Locks are committed, so an address that holds a secret can't go in as it is."""
+    for address in (url, url.partition("?")[0]):
+        if hide_secrets(address) == address:
+            return address
+    raise InputError(
+        "this address holds a secret, which the lock would publish",
+        where=hide_secrets(url),
+        remedy="Name its index in your own pip or uv settings; a lock then needs no address.",
+    )
