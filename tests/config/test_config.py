@@ -122,3 +122,10 @@ def test_a_folder_with_no_config_points_to_init(load):
         load_config(None)
     with pytest.raises(InputError, match="torchproof init"):
         load('[project]\nname = "mine"', "pyproject.toml")
+
+
+def test_a_config_in_pyproject_is_found_by_its_table_and_not_by_its_name(load):
+    quoted = MATRIX.replace("[matrix]", '[tool."torchproof".matrix]')
+    assert load(quoted, "pyproject.toml").requests[0].torch == "2.1.2"
+    with pytest.raises(InputError, match="this folder has no"):
+        load("# [tool.torchproof]\n", "pyproject.toml")

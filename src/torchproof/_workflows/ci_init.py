@@ -7,9 +7,9 @@ from pathlib import Path
 from torchproof._stages.ci.github import WORKFLOW, check_replaceable, format_workflow
 from torchproof._stages.ci.history import Records
 from torchproof._stages.ci.source import install_source
-from torchproof._stages.config import load_config
+from torchproof._stages.config import holds_config, load_config
 from torchproof._system.files import relative, write_atomic
-from torchproof._workflows.init import holds_config, write_starting_config
+from torchproof._workflows.init import write_starting_config
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Writes a starting config. Needs no network."""
 
 import os
-import re
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,9 +10,10 @@ import tomlkit
 from torchproof._errors import InputError
 from torchproof._model.platform import host_platform
 from torchproof._model.wheels import Target
+from torchproof._stages.config import holds_config
 from torchproof._stages.project.reading import read_project
 from torchproof._stages.project.wishes import wishes_of
-from torchproof._system.files import read_text, relative, write_atomic
+from torchproof._system.files import relative, write_atomic
 
 _THIS_PYTHON = "{}.{}".format(*sys.version_info)
 _HEAD = "# Each combination of these values that has a build of torch is one cell."
@@ -31,11 +31,6 @@ def write_starting_config(path: Path | None, files: Sequence[Path]) -> Path:
     keys = _keys_from(files, path.parent) if files else _keys_for_this_host()
     write_atomic(path, "\n".join([_HEAD, table, *keys, _MORE_SYSTEMS, ""]))
     return path
-
-
-def holds_config(pyproject: Path) -> bool:
-    text = read_text(pyproject) if pyproject.is_file() else ""
-    return bool(re.search(r"(?m)^\s*\[+tool\.torchproof\b", text))
 
 
 def _refuse_to_hide_pyproject() -> None:

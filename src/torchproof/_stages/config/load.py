@@ -62,7 +62,14 @@ def find_config() -> Path | None:
     own, project = Path("torchproof.toml"), Path("pyproject.toml")
     if own.exists():
         return own
-    return project if project.is_file() and "tool.torchproof" in read_text(project) else None
+    return project if holds_config(project) else None
+
+
+def holds_config(pyproject: Path) -> bool:
+    text = read_text(pyproject) if pyproject.is_file() else ""
+    if "torchproof" not in text:
+        return False
+    return "torchproof" in Table.parse(text, shown(pyproject)).table("tool")
 
 
 def _default_path() -> Path:
