@@ -60,7 +60,7 @@ def find_subject(options: BisectOptions) -> Subject:
         requirements=(*request.requirements, *options.requirements),
         from_files=(*request.from_files, *(path.absolute() for path in options.from_files)),
     )
-    return Subject(config, request, torches)
+    return Subject(replace(config, requests=(request,)), request, torches)
 
 
 def _config(path: Path | None) -> Config:

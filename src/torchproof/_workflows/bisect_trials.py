@@ -22,6 +22,7 @@ from torchproof._stages.plan import is_excluded
 from torchproof._stages.probing import command_probe, detect_host, probe_variables, run_probes
 from torchproof._stages.store import Store, UninstallableError
 from torchproof._system.redact import hide_secrets
+from torchproof._workflows.plan import mirrors_to_build_from
 from torchproof._workflows.sources import Sources
 
 _ASKS_TO_SKIP = re.compile(r"exit code 125\b")  # as for `git bisect run`
@@ -37,7 +38,7 @@ class Trials:
         self._config, self._request = config, request
         self._probe = command_probe(command, Path.cwd())
         self._host = detect_host()
-        self._store = Store(config.mirrors, disk_budget=config.disk_budget)
+        self._store = Store(mirrors_to_build_from(config), disk_budget=config.disk_budget)
         self._by_files: dict[frozenset[tuple[str, str]], Trial] = {}
         self._first_lock: Lock | None = None
 

@@ -46,7 +46,7 @@ def lock_state(config: Config, cell: Cell, request: Request) -> LockState:
         problem = "its inputs have changed"
     elif not unedited:
         problem = "its lock was edited"
-    owner = _other_owner(config, lock)
+    owner = _other_owner(config, request, lock)
     if owner and problem:
         raise InputError(
             f"this lock belongs to {owner}, and doesn't match this config",
@@ -60,11 +60,16 @@ def owner_name(config: Config) -> str:
     return relative(config.path, config.envs)
 
 
-def _other_owner(config: Config, lock: Lock) -> str:
-    """The lock of a config that was renamed or deleted may be taken over."""
+def _other_owner(config: Config, request: Request, lock: Lock) -> str:
+    """The lock of a config that was renamed or deleted may be taken over.
+
+    So may that of `lock --from FILE`, by a config that asks for that file and nothing more.
+    """
     owner = lock.owner.encode().decode("unicode_escape")  # the header is ASCII
     path = (config.envs / owner).resolve()
-    return shown(path) if path != config.path.resolve() and path.is_file() else ""
+    own = (config.path, *(() if request.requirements else request.from_files[:1]))
+    is_ours = any(path == file.resolve() for file in own)
+    return shown(path) if not is_ours and path.is_file() else ""
 
 
 def _inputs_digest(config: Config, request: Request) -> str:

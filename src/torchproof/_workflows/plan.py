@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from torchproof._errors import InputError, ToolError, TorchproofError
 from torchproof._model.cell import Absent, Cell
-from torchproof._model.config import Config, Request
+from torchproof._model.config import Config, Mirrors, Request
 from torchproof._model.plan import Answer
 from torchproof._stages.plan import is_excluded
 from torchproof._stages.records.locks import read_plan, write_plan
@@ -32,6 +32,12 @@ class Plan:
     failures: list[TorchproofError] = field(default_factory=list)
     successors: dict[Cell, Cell] = field(default_factory=dict)  # new cell -> the one it replaces
     answers: dict[str, Answer] = field(default_factory=dict)
+
+    @property
+    def asked_for(self) -> list[Answer]:
+        """The answers to this config's requests; `answers` also keeps other platforms'."""
+        keys = (_key(request, self.config) for request in self.config.requests)
+        return [self.answers[key] for key in keys if key in self.answers]
 
     def save(self) -> None:
         write_plan(self.config.envs, self.config.path, self.answers)
@@ -76,6 +82,15 @@ def describe_files(request: Request) -> str:
     from torchproof._workflows.project import describe_inputs
 
     return describe_inputs(request)
+
+
+def mirrors_to_build_from(config: Config) -> Mirrors:
+    """With the mirror that a dependency file names: only there are its credentials."""
+    if not any(request.from_files for request in config.requests):
+        return config.mirrors
+    from torchproof._workflows.project import mirrors_for
+
+    return mirrors_for(config)
 
 
 def _ask(sources: "Sources", request: Request) -> Answer | TorchproofError:
@@ -125,16 +140,20 @@ def _assemble(plan: Plan) -> Plan:
 
 
 def _merged(cell: Cell, first: Request, second: Request, config: Config) -> Request:
-    """Two requests can stand for one cell, and then it has one lock."""
+    """Two requests can stand for one cell, and then it has one lock and the probes of both."""
     if (set(first.requirements), first.from_files) != (set(second.requirements), second.from_files):
         raise InputError(
             f"{cell.id} is asked for twice, with different requirements",
             where=shown(config.path),
             remedy="Move one of them to a config of its own, with a `name`.",
         )
-    if first.probes is None or second.probes is None:
-        return replace(first, probes=first.probes or second.probes)
-    return replace(first, probes=tuple(dict.fromkeys(first.probes + second.probes)))
+    if first.probes == second.probes:
+        return first
+    from torchproof._stages.probing.portable.catalog import BUILT_IN  # listing cells needs none
+
+    usual = [name for name, entry in BUILT_IN.items() if not entry.on_request]
+    lists = (usual if request.probes is None else request.probes for request in (first, second))
+    return replace(first, probes=tuple(dict.fromkeys(name for names in lists for name in names)))
 
 
 def _successors(old: Answer, new: Answer) -> dict[Cell, Cell]:

@@ -14,7 +14,7 @@ from torchproof._stages.plan import Planner
 from torchproof._stages.project.canonical import canonical_text
 from torchproof._stages.project.cell_notes import note_cell
 from torchproof._stages.project.fitting import apply_limits, fit_to_cell, fit_to_index
-from torchproof._stages.project.indexes import Indexes
+from torchproof._stages.project.indexes import Indexes, expanded
 from torchproof._stages.project.portable import make_portable
 from torchproof._stages.project.reading import read_project
 from torchproof._stages.project.relaxing import note_outcome, settle
@@ -34,7 +34,7 @@ def mirrors_for(config: Config) -> Mirrors:
         return config.mirrors
     files = dict.fromkeys(request.from_files for request in config.requests if request.from_files)
     hints = (hint for paths in files for hint in read_project(paths).indexes)
-    named = (h.url for h in hints if h.kind == "pytorch" and ".pytorch.org" not in h.url)
+    named = (expanded(h.url) for h in hints if h.kind == "pytorch" and ".pytorch.org" not in h.url)
     return replace(config.mirrors, pytorch=next(named, None))
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from torchproof._errors import ExitCode, InputError, worst
 from torchproof._model.cell import Cell
-from torchproof._model.config import Config
+from torchproof._model.config import Config, Request
 from torchproof._model.host import Host
 from torchproof._model.lock import Lock
 from torchproof._model.result import CellResult, Run, strength
@@ -22,7 +22,7 @@ from torchproof._stages.store import Store
 from torchproof._system.files import shown, work_dir
 from torchproof._workflows.cell_job import CellJob, Finished, not_run
 from torchproof._workflows.lock import Locked
-from torchproof._workflows.plan import Plan
+from torchproof._workflows.plan import Plan, mirrors_to_build_from
 from torchproof._workflows.report import write_report
 from torchproof._workflows.reuse import EarlierResults, unread_peers
 from torchproof._workflows.run_here import run_here
@@ -53,15 +53,17 @@ class RunOutcome:
 
 
 def run_matrix(config: Config, options: RunOptions) -> RunOutcome:
-    probes = _probes_by_names(config, options.command)
+    _probes_by_names(config, config.requests, options.command)  # before any download
     earlier_runs = read_runs(config.reports)
-    host, store = detect_host(), Store(config.mirrors, disk_budget=config.disk_budget)
+    host = detect_host()
+    store = Store(mirrors_to_build_from(config), disk_budget=config.disk_budget)
     with store.in_use():
         executor, origin = _executor(config, store, slurm=options.slurm)
         plan = plan_for_run(config, locked=options.locked)
         cells = choose_cells(plan, options.only, options.shard)
         locks = locks_for_run(plan, cells, locked=options.locked)
         usable = [each.lock for each in locks if each.lock and each.cell.platform == host.platform]
+        probes = _probes_by_names(config, plan.cells.values(), options.command)
         jobs = [_job(plan, lock, probes[plan.cells[lock.cell].probes]) for lock in usable]
         if not options.force:
             earlier = EarlierResults(earlier_runs, origin, None if options.slurm else host)
@@ -91,12 +93,11 @@ def _executor(config: Config, store: Store, *, slurm: bool) -> tuple[Executor, s
 
 
 def _probes_by_names(
-    config: Config, command: Sequence[str]
+    config: Config, requests: Iterable[Request], command: Sequence[str]
 ) -> dict[tuple[str, ...] | None, tuple[Probe, ...]]:
-    """Done first, so that a misspelt probe costs no download."""
     extra = (command_probe(command, Path.cwd()),) if command else ()
     try:
-        lists = {request.probes for request in config.requests}
+        lists = {request.probes for request in requests}
         probes = {names: (*select_probes(names, config.folder), *extra) for names in lists}
     except InputError as error:
         where = f"{shown(config.path)}: probes"

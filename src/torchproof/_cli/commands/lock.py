@@ -2,7 +2,7 @@ import argparse
 from pathlib import Path
 
 from torchproof._cli import options
-from torchproof._errors import ExitCode, InputError
+from torchproof._errors import ExitCode, InputError, worst
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,7 +43,10 @@ def execute(args: argparse.Namespace) -> ExitCode:
         from torchproof._workflows.export import export_lock
 
         exports = [export_lock(r.lock, config.envs, config.mirrors) for r in results if r.lock]
-    return report_locks(plan, results, exports, as_json=args.json)
+    code = report_locks(plan, results, exports, as_json=args.json)
+    # A matrix is expected to have holes. Here each OS and Python was asked for by name.
+    lacks_a_lock = bool(args.files) and any(not answer.cells for answer in plan.asked_for)
+    return worst([code, ExitCode(lacks_a_lock)])
 
 
 def _refuse_mixed_flags(args: argparse.Namespace) -> None:

@@ -18,6 +18,8 @@ from torchproof._system.index import Index
 from torchproof._system.redact import without_credentials
 from torchproof._system.threads import each
 
+_NO_CREDENTIALS = "the lock holds no credentials; to install it, put them in a netrc file"
+
 
 class Indexes:
     """A file's index is asked only for what the user's lacks, so it can't shadow a package."""
@@ -50,7 +52,7 @@ class Indexes:
 
     def _connect(self, draft: Draft, hint: IndexHint) -> None:
         line = Line(hint.line.file, hint.line.number, "index" if hint.kind == "index" else "links")
-        url = _expanded(hint.url)
+        url = expanded(hint.url)
         if urlsplit(url).scheme not in ("http", "https"):
             draft.drop(line, "a lock can't point at one machine's folder")
         elif hint.kind == "links" and (trouble := self._trouble(url)):
@@ -58,10 +60,13 @@ class Indexes:
         elif hint.kind == "links":
             draft.find_links.append(url)
         elif hint.url in self._failures:
-            draft.drop(line, self._failures[hint.url])
+            retry = "`torchproof lock --upgrade` asks it again for what was left out"
+            draft.drop(line, f"{self._failures[hint.url]}; {retry}")
         else:
             draft.extra_indexes.append(url)
             draft.notes.append(line.note("asked only for packages that your own index lacks"))
+            if without_credentials(url) != url:
+                draft.notes.append(line.note(_NO_CREDENTIALS))
 
     def _find_files(self, name: str) -> list[DistFile]:
         files = self._index.files(name)
@@ -69,13 +74,13 @@ class Indexes:
             usable = hint.kind == "index" and hint.url.startswith("http")
             if usable and not files and hint.url not in self._failures:
                 try:
-                    files = Index([_expanded(hint.url)]).files(name)
+                    files = Index([expanded(hint.url)]).files(name)
                 except NetworkError as error:
                     self._failures[hint.url] = error.cause
         return files
 
 
-def _expanded(url: str) -> str:
+def expanded(url: str) -> str:
     """pip fills in `${TOKEN}` from the environment."""
     return re.sub(r"\$\{([A-Z0-9_]+)\}", lambda found: os.environ.get(found[1], found[0]), url)
 
