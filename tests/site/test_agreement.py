@@ -40,7 +40,7 @@ def random_form(chance):
 
 def in_python(table, form):
     platform = PLATFORM_NAMES[form["platform"]]
-    cards = find_hardware([form["gpu"]], None, platform).gpus
+    cards = find_hardware([form["gpu"] or "none"], None, platform).gpus
     machine = Machine(
         platform,
         tuple(dict.fromkeys(cards.values())),
@@ -64,7 +64,8 @@ ANSWERS = """(forms) => forms.map(readMachine).map(pick).map(({ choices, rejecte
 def test_on_seeded_machines(visit, project):
     chance = random.Random(0)
     forms = [random_form(chance) for _ in range(400)]
-    forms.append({**forms[0], "gpu": "A100, H100", "driver": "", "python": "", "torch": ""})
+    for gpus in ("A100, H100", "4xA100/H100", "T4 and 2 x A10"):
+        forms.append({**forms[0], "gpu": gpus, "driver": "", "python": "", "torch": ""})
     table, _ = load_project(project.path)
     answers = in_page(visit(), ANSWERS, forms)
     for form, answer in zip(forms, answers, strict=True):
@@ -80,6 +81,11 @@ def test_on_spellings_of_cards(visit):
         names += [card.split()[-1], f"{card}-SXM4-80GB", f"2x {card}"]
     found = in_page(visit(), "(names) => names.map((name) => capabilityOf(name) ?? null)", names)
     assert dict(zip(names, found, strict=True)) == {n: hardware.capability_of(n) for n in names}
+
+
+def test_several_cards_in_one_name_are_refused(visit):
+    read = "(gpu) => readMachine({ gpu }).problem"
+    assert "several GPUs" in in_page(visit(), read, "RTX 3090 4090")
 
 
 def test_through_the_form_and_the_command_line(visit, project):
