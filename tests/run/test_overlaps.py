@@ -65,3 +65,16 @@ def test_a_files_mirror_gives_its_credentials_to_the_build(project, index, monke
         config = load_config(project.configure(torch=None, **{"from": ["deps.txt"]}))
         assert run_matrix(config, RunOptions()).exit_code == 0
     assert "hunter2" not in project.everything_written
+
+
+def test_an_outage_of_a_files_index_keeps_the_full_lock(project, index, lock, monkeypatch):
+    monkeypatch.setattr("torchproof._system.net.BACK_OFF_SECONDS", ())
+    index.add(torch_wheel("2.5.1"))
+    index.add(wheel("in-house", "1"), folder="extra")
+    project.write("deps.txt", f"--extra-index-url {index.root}/extra\ntorch==2.5.1\nIn_House")
+    assert lock("--from", "deps.txt") == 0
+    full = project.locks
+    index.fail("^/extra", 503)
+    monkeypatch.setenv("TORCHPROOF_CACHE", str(project.folder / "empty"))
+    assert lock("--from", "deps.txt", "--upgrade") == 3
+    assert project.locks == full

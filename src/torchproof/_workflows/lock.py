@@ -112,6 +112,8 @@ def _relock(plan: Plan, sources: "Sources", options: LockOptions, state: LockSta
     log.info("locking %s%s", cell.id, again)
     try:
         lock = sources.lock_request(job, state.request)
+        if old:
+            sources.refuse_loss_to_an_outage(old, lock)
     except TorchproofError as error:
         return Locked(cell, state.path, None, error=error)
     lock = replace(

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from datetime import date
 
 from msgspec.structs import replace
+from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from torchproof._errors import InputError
+from torchproof._errors import InputError, NetworkError
 from torchproof._model.config import Config, LockerName, Request
 from torchproof._model.lock import Lock
 from torchproof._model.plan import Answer
@@ -18,6 +19,7 @@ from torchproof._stages.locking.shelf import Release
 from torchproof._stages.locking.uv import UvLocker
 from torchproof._stages.locking.wheel_lock import WheelLocking
 from torchproof._stages.plan import Planner
+from torchproof._system import net
 from torchproof._system.index import pypi_index, pytorch_index
 from torchproof._workflows import project
 
@@ -67,6 +69,20 @@ class Sources:
             locking = WheelLocking(job, self._locker(locker), self._index, self._torch(job), {})
             lock = locking.lock()
         return replace(lock, locker=locker, as_of=str(job.as_of or ""))
+
+    @staticmethod
+    def refuse_loss_to_an_outage(old: Lock, new: Lock) -> None:
+        """A server that is down must not turn a lock into one that lacks that server's files."""
+        reasons = canonicalize_name("\n".join(new.omitted))
+        for pin in old.pins:
+            if pin.url.startswith("http") and pin.name not in new.packages and pin.name in reasons:
+                try:
+                    net.request(pin.url, lambda _: None)
+                except net.RefusedError:
+                    continue  # the server is there, and the file is gone
+                except NetworkError as error:
+                    remedy = f"Retry later, or delete the lock to have one without {pin.name}."
+                    raise NetworkError(error.cause, where=error.where, remedy=remedy) from None
 
     def _lock_on_top_of_conda(self, job: LockJob, provided: Mapping[str, str]) -> Lock:
         readable = {name: text for name, text in provided.items() if _is_version(text)}
