@@ -88,7 +88,7 @@ def save_lock(cell: Cell, folder: Path, project: Config | None) -> tuple[Path, s
 
 def _names_in(given: str) -> list[str]:
     """The models in a list such as "4xA100, T4". The site's machine.js reads the same lists."""
-    parts = (part.strip() for part in re.split(r"[,+/;&]| and ", given))
+    parts = (part.strip() for part in re.split(r"[,+;&]| and |\b ?/ ?\b", given))
     if names := [re.sub(r"^\d{1,2} ?[xX] ?(?=\w)", "", part) for part in parts if part]:
         return names
     raise InputError("it is empty", where="--gpu", remedy='Name a model, or write "none".')

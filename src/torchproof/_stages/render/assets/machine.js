@@ -33,7 +33,7 @@ function namesSeveral(name) {
 // The machine that pick() takes, or what is wrong with the form.
 function readMachine(form) {
   const names = form.gpu
-    .split(/[,+/;&]| and /)
+    .split(/[,+;&]| and |\b ?\/ ?\b/)
     .map((name) => name.trim().replace(/^\d{1,2} ?[xX] ?(?=\w)/, ""))
     .filter((n) => !/^(none)?$/i.test(n));
   const unknown = names.find((name) => !facts.guide.capabilities.includes(capabilityOf(name)));

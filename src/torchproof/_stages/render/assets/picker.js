@@ -70,7 +70,11 @@ function noFit(rejected) {
 }
 
 function reasons(title, rejected) {
-  const lines = [...groupBy(rejected, ({ objection }) => objection.text)].map(([text, group]) => {
+  // Where a release's CUDA build was rejected too, its reason is the answer.
+  const isCuda = ({ entry }) => entry.cell.variant !== "cpu";
+  const withCuda = new Set(rejected.filter(isCuda).map(({ entry }) => entry.cell.torch));
+  const telling = rejected.filter((each) => isCuda(each) || !withCuda.has(each.entry.cell.torch));
+  const lines = [...groupBy(telling, ({ objection }) => objection.text)].map(([text, group]) => {
     const releases = unique(group.map(({ entry }) => entry.cell.torch));
     const named =
       releases.length > 3
