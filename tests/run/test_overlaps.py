@@ -78,3 +78,13 @@ def test_an_outage_of_a_files_index_keeps_the_full_lock(project, index, lock, mo
     monkeypatch.setenv("TORCHPROOF_CACHE", str(project.folder / "empty"))
     assert lock("--from", "deps.txt", "--upgrade") == 3
     assert project.locks == full
+
+
+@pytest.mark.parametrize("option", ["--extra-index-url {}/extra", "-f {}/extra/lib/"])
+def test_an_upgrade_sees_a_new_release_on_a_files_index(project, index, lock, option):
+    index.add(torch_wheel("2.5.1"))
+    project.write("deps.txt", f"{option.format(index.root)}\ntorch==2.5.1\nlib")
+    for version in "12":
+        index.add(wheel("lib", version), folder="extra")
+        assert lock("--from", "deps.txt", "--python", "3.11", "--upgrade") == 0
+        assert f"/lib-{version}-" in project.everything_written

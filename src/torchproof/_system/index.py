@@ -119,10 +119,10 @@ class Index:
             raise
 
 
-def linked_files(location: str) -> list[DistFile]:
-    """The files of a `--find-links` page or folder."""
+def linked_files(location: str, index: Index) -> list[DistFile]:
+    """The files of a `--find-links` page or folder; `index` reads a page."""
     if "://" in location and not settings.local_path(location):
-        return Index([]).page(location)
+        return index.page(location)
     path = (settings.local_path(location) or Path(location)).absolute()
     if path.is_file():
         return _parse_html(path.read_bytes(), path.as_uri())

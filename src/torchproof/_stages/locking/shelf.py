@@ -35,7 +35,7 @@ class Shelf:
         self._index, self._as_of = index, as_of
         self._extra = Index(needs.extra_indexes)
         self._linked = functools.cache(
-            lambda: [file for place in needs.find_links for file in linked_files(place)]
+            lambda: [f for place in needs.find_links for f in linked_files(place, self._extra)]
         )
 
     def versions(
@@ -61,7 +61,10 @@ class Shelf:
         wanted = Version(version)
         found = self._find(name, wanted, target)
         if not found:
-            self._index.expire(name)  # the resolver may have seen a newer page than ours
+            # The resolver may have seen a newer page than ours.
+            self._index.expire(name)
+            self._extra.expire(name)
+            self._linked.cache_clear()
             found = self._find(name, wanted, target)
         if not found:
             cause = f"{name} {version} has no file for Python {target.python} on {target.platform}"
