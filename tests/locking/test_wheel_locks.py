@@ -254,3 +254,14 @@ def test_a_secret_in_an_address_never_reaches_the_lock(lock, index, monkeypatch)
     monkeypatch.setenv("INDEX_TOKEN", "private-folder")
     with pytest.raises(InputError, match="holds a secret"):
         lock("2.5.1", f"lib @ {address}")
+
+
+def test_a_misspelt_extra_gets_a_warning(lock, index):
+    index.add(torch_wheel("2.5.1"), wheel("lib", "1", requires=["torch; extra == 'with_gpu'"]))
+    assert lock("2.5.1", "lib[With-GPU,cpu]").notes == ("warning: lib 1 has no extra named cpu",)
+
+
+def test_a_repository_is_bad_input_and_never_a_conflict(lock, index):
+    with pytest.raises(InputError, match="no hash to lock"):
+        lock("2.5.1", f"lib @ git+{index.root}/lib.git")
+    assert index.requests == []

@@ -1,9 +1,10 @@
 """Joins the catalog, the planner and the lockers: everything that needs the network to lock."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import date
 
 from msgspec.structs import replace
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
@@ -39,6 +40,7 @@ class Sources:
 
     def lock_request(self, job: LockJob, request: Request) -> Lock:
         """As `lock`, with the request's own files, and with advice after a conflict."""
+        _refuse_repositories(job.needs.requirements)
         tried = [job]
 
         def lock(attempt: LockJob) -> Lock:
@@ -115,6 +117,15 @@ class Sources:
             return Release("torch", version, (file,), self._index)
         index = pytorch_index(self._mirrors, cell.variant, refresh=self._refresh)
         return Release("torch", version, (file,), index, by_address=True)
+
+
+def _refuse_repositories(requirements: Iterable[str]) -> None:
+    for requirement in map(Requirement, requirements):
+        if (requirement.url or "").startswith(("git+", "hg+", "svn+", "bzr+")):
+            raise InputError(
+                f"{requirement.name} comes from a repository, which has no hash to lock",
+                remedy="Name a release or a wheel's address, or install it after the lock.",
+            )
 
 
 def _is_version(text: str) -> bool:

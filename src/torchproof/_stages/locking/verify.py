@@ -15,6 +15,7 @@ from torchproof._stages.locking.shelf import Release
 from torchproof._system.threads import each
 
 _READERS = 16
+_EXTRA = re.compile(r"""(?i)(?:Provides-Extra:|extra *==) *['"]?([\w.-]+)""")
 
 
 @dataclass
@@ -54,6 +55,18 @@ def verify(
                 seen.add((name, extra))
                 queue += [(name, r) for r in applicable(declared[name], target, extra)]
     return result
+
+
+def unknown_extras(
+    wanted: Iterable[str], releases: Mapping[str, Release], target: Target
+) -> Iterator[str]:
+    """A warning for each extra that was asked for and adds nothing, as pip would give."""
+    for requirement in applicable(wanted, target):
+        release = releases.get(name_of(requirement.name))
+        if requirement.extras and release and release.best.is_wheel:
+            offered = set(map(name_of, _EXTRA.findall(release.index.metadata(release.best))))
+            for extra in sorted(set(map(name_of, requirement.extras)) - offered):
+                yield f"warning: {release.name} {release.version} has no extra named {extra}"
 
 
 def applicable(texts: Iterable[str], target: Target, extra: str = "") -> Iterator[Requirement]:

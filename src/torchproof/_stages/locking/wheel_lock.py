@@ -17,7 +17,13 @@ from torchproof._stages.locking.guards import Guards
 from torchproof._stages.locking.shelf import Release, Shelf, release_at
 from torchproof._stages.locking.stand_ins import stand_in
 from torchproof._stages.locking.torch_packages import OWN_PACKAGES, choose_own
-from torchproof._stages.locking.verify import applicable, name_of, requires_of, verify
+from torchproof._stages.locking.verify import (
+    applicable,
+    name_of,
+    requires_of,
+    unknown_extras,
+    verify,
+)
 from torchproof._system.index import Index
 from torchproof._system.redact import hide_secrets
 from torchproof._system.threads import each
@@ -237,6 +243,7 @@ class WheelLocking:
             f"added {Requirement(text).name}: this target's wheel of {parent} needs {text}"
             for text, parent in self._repairs.items()
         ]
+        notes += unknown_extras(self._wanted, releases, self._target)
         for name, release in releases.items():
             if name in self._wheels_only:
                 notes.append(f"{name} is held at {release.version}: later ones need a compiler")
