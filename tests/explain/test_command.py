@@ -83,8 +83,8 @@ def test_a_path_that_is_no_file(tmp_path, name, cause):
 @pytest.mark.parametrize(
     ("name", "content"),
     [
-        ("job.log.gz", gzip.compress(ERROR)),
-        ("cut.log.gz", gzip.compress(ERROR * 9)[:-8]),
+        ("job.log.gz", gzip.compress(ERROR, mtime=0)),
+        ("cut.log.gz", gzip.compress(ERROR * 9, mtime=0)[:-8]),
         ("rotated.log", bytes(20_000) + ERROR),
         ("issue.html", b"<!DOCTYPE html><pre>" + ERROR),
         ("nohup", b"\xff\xfa caf\xe9 \x08\x08\x1b[0m\n" + ERROR),

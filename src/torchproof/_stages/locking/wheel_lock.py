@@ -8,12 +8,14 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from torchproof._errors import InputError, ToolError
-from torchproof._model.lock import Lock, Pin
+from torchproof._errors import ToolError
+from torchproof._model.lock import Lock
 from torchproof._model.resolution import ConflictError, Locker, LockJob, Problem, Solution
 from torchproof._model.wheels import BASELINES, Target, system_floor
 from torchproof._stages.locking.compilers import needs_compiler
 from torchproof._stages.locking.guards import Guards
+from torchproof._stages.locking.pins import pin_of, warnings_about
+from torchproof._stages.locking.retell import retold
 from torchproof._stages.locking.shelf import Release, Shelf, release_at
 from torchproof._stages.locking.stand_ins import stand_in
 from torchproof._stages.locking.torch_packages import OWN_PACKAGES, choose_own
@@ -25,11 +27,9 @@ from torchproof._stages.locking.verify import (
     verify,
 )
 from torchproof._system.index import Index
-from torchproof._system.redact import hide_secrets
 from torchproof._system.threads import each
 
 _MOST_ROUNDS = 40
-_NO_VERSION = re.compile(r"there (?:is no version|are no versions) of ([\w.-]*\w)")
 
 
 class WheelLocking:
@@ -132,7 +132,9 @@ class WheelLocking:
                 floor = min((v for v in later if v > Version(self._system)), default=None)
                 if floor and self._raise_system(str(floor)):
                     return self._solve()
-            raise self._with_limits_named(conflict) from None
+            fixed = {name: str(release.version) for name, release in self._chosen.items()}
+            fixed |= self._provided
+            raise retold(conflict, self._guards.applied, fixed, self._shelf) from None
 
     def _problem(self, wheels_only: Iterable[str]) -> Problem:
         job, needs = self._job, self._job.needs
@@ -199,40 +201,10 @@ class WheelLocking:
         self._system = floor if floor and higher else self._system
         return higher
 
-    def _with_limits_named(self, conflict: ConflictError) -> ConflictError:
-        ours = [
-            f"{limit.requirement} is torchproof's limit: {limit.reason}. "
-            f"Your own pin of {limit.package} would override it."
-            for limit in self._guards.applied
-            if limit.specifier and limit.package in conflict.packages
-        ]
-        # uv takes a login or maintenance page for a package with no files. Ours raises on one.
-        ours += [
-            f"{name} is taken only from your own index, which has it too. "
-            "For a file of the other index, give its address."
-            for name in dict.fromkeys(map(name_of, _NO_VERSION.findall(conflict.cause)))
-            if self._shelf.shadowed(name)
-        ]
-        cause = re.sub(r" @ file://\S+", "", "\n".join([conflict.cause, *ours]))
-        fixed = {name: release.version for name, release in self._chosen.items()} | {
-            **self._provided
-        }
-        for name, version in fixed.items():
-            # The resolver was shown one version of these, and takes it for all there is.
-            claim = (
-                rf"there (?:is no version|are no versions) of {name}[=<>!{{][^ ]*(?:, [<>][^ ]*)*"
-            )
-            cause = re.sub(
-                rf"{claim}|only {name}[=<>][^ ]* is available",
-                f"this cell has {name} {version}",
-                cause,
-            )
-        return ConflictError(cause, packages=conflict.packages, remedy=conflict.remedy)
-
     def _as_lock(self, releases: list[Release]) -> Lock:
         return Lock(
             self._job.cell,
-            tuple(map(_pin, releases)),
+            tuple(map(pin_of, releases)),
             size=sum(release.best.size for release in releases),
             notes=tuple(self._notes({release.name: release for release in releases})),
         )
@@ -247,34 +219,8 @@ class WheelLocking:
         for name, release in releases.items():
             if name in self._wheels_only:
                 notes.append(f"{name} is held at {release.version}: later ones need a compiler")
-            if not release.best.is_wheel and needs_compiler(release):
-                lack = "has no wheel, and its source probably needs a compiler"
-                notes.append(f"warning: {name} {release.version} {lack}")
-            if release.by_address and _storable(release.best.url) != release.best.url:
-                lack = "was stored without the token in its query, and may not download"
-                notes.append(f"warning: the address of {name} {lack}")
-            if release.best.yanked:
-                notes.append(f"warning: {name} {release.version} is yanked, but was pinned")
+            notes += warnings_about(release)
         if self._system != BASELINES[self._job.cell.os]:
             system = "glibc" if self._job.cell.os == "linux" else "macOS"
             notes.append(f"needs {system} {self._system} or newer")
         return notes
-
-
-def _pin(release: Release) -> Pin:
-    files = release.files[:1] if release.by_address else release.files
-    hashes = tuple(dict.fromkeys(release.index.sha256(file) for file in files))
-    url = _storable(release.best.url) if release.by_address else ""
-    return Pin(release.name, str(release.version), hashes, url)
-
-
-def _storable(url: str) -> str:
-    """Locks are committed, so an address that holds a secret can't go in as it is."""
-    for address in (url, url.partition("?")[0]):
-        if hide_secrets(address) == address:
-            return address
-    raise InputError(
-        "this address holds a secret, which the lock would publish",
-        where=hide_secrets(url),
-        remedy="Name its index in your own pip or uv settings; a lock then needs no address.",
-    )
