@@ -44,7 +44,8 @@ def run_ranks(backend: str, devices: Sequence[str], seconds: float, **variables:
     for process in ranks:
         process.start()
     try:
-        while not _finished(ranks, folder):
+        # Printing a busy rank's stack can crash it, so from then on only the hang counts.
+        while time.time() > deadline - len(ranks) / 20 or not _finished(ranks, folder):
             if time.time() > deadline + 1:  # by now each has printed its stack
                 steps = [_read(folder, rank).get("step", STARTING) for rank in range(len(ranks))]
                 raise HangError(seconds, steps)
