@@ -49,6 +49,7 @@ def test_pep_621_with_groups_and_uv(tmp_path):
     assert mentions(draft.omitted, "deps:6: clip", "git+https://example.org/clip@v1")
     assert mentions(draft.notes, "deps:8: extra plot", ".[plot]")
     assert mentions(draft.notes, "deps:13: group docs", "not locked")
+    assert not mentions(draft.notes, "group test")
     assert [wishes(path, os).variant.value for os in ("linux", "windows")] == ["cu128", "cpu"]
     assert not wishes(path).allows_python("3.9")
 

@@ -44,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     _prepare_console()
     args = build_parser(arguments[:1]).parse_args(arguments)
     # A scheduler's SIGTERM or a closed terminal must clean up as Ctrl-C does.
-    for name in ("SIGTERM", "SIGHUP"):
+    for name in ("SIGTERM", "SIGHUP", "SIGBREAK"):
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
             signal.signal(getattr(signal, name), signal.default_int_handler)
     try:

@@ -53,8 +53,9 @@ def choose_sets(
         asked += [
             k for k in _own_extras(document, extras, own_name, offered[key]) if k not in asked
         ]
+    locked = {entry for key in asked for entry in offered[key]}  # one group may include another
     for key in offered:
-        if key not in asked and document.extras is None:
+        if key not in asked and document.extras is None and not locked.issuperset(offered[key]):
             kind, name = key.split(" ", 1)
             how = f"; for it, lock a requirements file that says .[{name}]" * (kind == "extra")
             _note(document, key, f"not locked, since it is optional{how}")
