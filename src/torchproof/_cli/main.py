@@ -43,6 +43,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
     _prepare_console()
     args = build_parser(arguments[:1]).parse_args(arguments)
+    # A script's background jobs inherit an ignored SIGINT, and `kill -INT` must stop us there too.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # A scheduler's SIGTERM or a closed terminal must clean up as Ctrl-C does.
     for name in ("SIGTERM", "SIGHUP", "SIGBREAK"):
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
