@@ -60,6 +60,7 @@ def _write_index(folder: Path, times: int) -> None:
     for name in names:
         with zipfile.ZipFile(page / name, "w") as archive:
             archive.writestr("torch/version.py", "cuda = None")
+            archive.writestr("torch.dist-info/METADATA", "")
     (page / "index.html").write_text("".join(f'<a href="{name}">{name}</a>' for name in names))
     (folder / "torchproof.toml").write_text(
         f'[matrix]\npython = {list(_PYTHONS)}\ntorch = ">=2"\n'
