@@ -22,6 +22,8 @@ Result = TypeVar("Result")
 BACK_OFF_SECONDS = (0.25, 0.5, 1.0, 2.0)
 LONGEST_RETRY_AFTER = 120.0
 _TIMEOUTS = (10, 60)  # to connect, and between bytes
+# To one host. A larger burst of lookups makes resolvers drop some, which costs five seconds.
+_CONNECTIONS = 6
 _WORTH_RETRYING = frozenset({408, 429, 500, 502, 503, 504, 520, 522, 524})
 
 
@@ -96,7 +98,9 @@ def _session() -> tuple[requests.Session, settings.Connection]:
     session = requests.Session()
     session.headers["User-Agent"] = f"torchproof/{__version__}"
     for scheme in ("http://", "https://"):
-        session.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=64))
+        session.mount(
+            scheme, requests.adapters.HTTPAdapter(pool_maxsize=_CONNECTIONS, pool_block=True)
+        )
     return session, settings.connection()
 
 
