@@ -31,6 +31,17 @@ _TOOLS = {
 }
 _CURRENT_TOOLS = ("pip-tools>=7.6.2,<7.8", "pip>=26,<26.4")
 
+# pip-tools 6.4 merges requirements in no fixed order, and keeps only the first one's address.
+_ADDRESSES_FIRST = """
+import runpy
+from piptools import resolver
+combine = resolver.combine_install_requirements
+resolver.combine_install_requirements = lambda repository, wanted: combine(
+    repository, sorted(wanted, key=lambda each: each.original_link is None)
+)
+runpy.run_module("piptools", run_name="__main__")
+"""
+
 _USE_UV = "Use the default locker, uv, which can."
 _KEPT = ("PIP_TIMEOUT", "PIP_DEFAULT_TIMEOUT", "PIP_RETRIES", "PIP_KEYRING_PROVIDER")
 _DROPPED = ("PIP_", "PYTHONPATH", "PYTHONHOME")
@@ -117,6 +128,7 @@ def _compile(
     # pip-tools takes an address only in a requirement. Verification drops what nothing needs.
     addresses = [str(constraint) for constraint in constraints if constraint.url]
     bounds = [_without_extras(constraint) for constraint in constraints if not constraint.url]
+    entry = ("-c", _ADDRESSES_FIRST) if problem.python == "3.6" else ("-m", "piptools")
     with tempfile.TemporaryDirectory(prefix="torchproof-") as temporary:
         folder = Path(temporary)
         inputs = {
@@ -128,7 +140,7 @@ def _compile(
         for name, lines in inputs.items():
             (folder / name).write_text("\n".join([*lines, ""]), encoding="utf-8")
         done = process.run(
-            [python, "-m", "piptools", "compile", *_options(problem), "requirements.in"],
+            [python, *entry, "compile", *_options(problem), "requirements.in"],
             env=_environment(indexes, folder),
             cwd=folder,
             merge_stderr=True,
