@@ -45,12 +45,12 @@ def locking(scratch: Path) -> Iterator[Row]:
 
 
 def space(scratch: Path) -> Iterator[Row]:
+    """Our whole cache against their environments alone, without pip's cache."""
     with Rig(scratch / "ours", ONE_TORCH, probes=False) as rig:
         rig.torchproof("run")
         ours = disk.usage([rig.folder / "cache"])
     with Rig(scratch / "pip", ONE_TORCH, probes=False) as rig:
         rig.nox("pip")
-        environments, everything = disk.usage([rig.folder / ".nox"]), disk.usage([rig.folder])
-    for rival, theirs in (("nox + pip", everything), ("the same, less pip's cache", environments)):
-        their_size = f"{rival}: {format_size(theirs)}"
-        yield Row("disk, four Pythons", format_size(ours), their_size, f"{ours / theirs:.2f} of it")
+        theirs = disk.usage([rig.folder / ".nox"])
+    their_size = f"nox + pip: {format_size(theirs)}"
+    yield Row("disk, four Pythons", format_size(ours), their_size, f"{ours / theirs:.2f} of it")
