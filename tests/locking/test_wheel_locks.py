@@ -92,9 +92,13 @@ def test_the_users_pin_beats_a_limit_with_a_warning(lock, index):
     assert pinned.notes[0].startswith("warning: your numpy>=2 overrides")
 
 
-def test_an_undeclared_dependency_is_added(lock, index):
-    index.add(torch_wheel("1.0.0"), wheel("numpy", "1.19.5"))
-    assert lock("1.0.0").packages == {"numpy": "1.19.5", "torch": "1.0.0"}
+@pytest.mark.parametrize(
+    ("torch", "added"),
+    [("1.0.0", "numpy"), ("1.4.0", "numpy"), ("1.10.2", "setuptools"), ("2.1.2", "packaging")],
+)
+def test_an_undeclared_dependency_is_added(lock, index, torch, added):
+    index.add(torch_wheel(torch), wheel(added, "1"))
+    assert lock(torch).packages == {added: "1", "torch": torch}
 
 
 def test_a_companion_that_declares_no_torch_is_still_matched(lock, index):
