@@ -5,12 +5,13 @@ import runpy
 import shutil
 import subprocess
 
+import msgspec
 import pytest
 from packaging.version import Version
 
 from support.cli import REPOSITORY, torchproof
 from torchproof._stages.records.locks import read_lock
-from torchproof._stages.results.shipped import SHIPPED, shipped_table
+from torchproof._stages.results.shipped import SHIPPED, _Shipped, shipped_table
 
 
 def test_it_is_current(tmp_path):
@@ -23,7 +24,9 @@ def test_it_is_current(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(REPOSITORY / name, tmp_path / name)
     packed = runpy.run_path(str(REPOSITORY / "tools/ship_table.py"))["packed"]
-    is_current = gzip.decompress(SHIPPED.read_bytes()) == packed(tmp_path)
+    # As values: whether an empty default is written out differs between Pythons.
+    read = msgspec.json.Decoder(_Shipped).decode
+    is_current = read(gzip.decompress(SHIPPED.read_bytes())) == read(packed(tmp_path))
     assert is_current, "`git add envs reports`, then run `nox -s generate`"
 
 
