@@ -70,10 +70,7 @@ def _print_locks(plan: Plan, results: Sequence[Locked], exports: Sequence[Path])
                 print(f"  {line}")
     for path in exports:
         print(f"{shown(path)}: exported")
-    reasons = list(dict.fromkeys(absent.reason for absent in plan.absent))
-    if len(reasons) > _MOST_ABSENT:
-        reasons = [f"{len(plan.absent)} combinations; `torchproof plan` lists them"]
-    for reason in reasons:
+    for reason in plan.brief_absences(_MOST_ABSENT):
         print(f"No build: {reason}")
     written, failed = sum(r.written for r in results), sum(bool(r.error) for r in results)
     counts = {"written": written, "unchanged": len(results) - written - failed, "failed": failed}

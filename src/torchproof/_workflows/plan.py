@@ -39,6 +39,16 @@ class Plan:
         keys = (_key(request, self.config) for request in self.config.requests)
         return [self.answers[key] for key in keys if key in self.answers]
 
+    def absences(self) -> list[str]:
+        """Why combinations have no build, each reason once."""
+        return list(dict.fromkeys(absent.reason for absent in self.absent))
+
+    def brief_absences(self, most: int) -> list[str]:
+        """The reasons, or only a count where there are more than `most`."""
+        if len(reasons := self.absences()) <= most:
+            return reasons
+        return [f"{len(self.absent)} combinations; `torchproof plan` lists them"]
+
     def save(self) -> None:
         write_plan(self.config.envs, self.config.path, self.answers)
 
@@ -168,7 +178,7 @@ def _successors(old: Answer, new: Answer) -> dict[Cell, Cell]:
 
 
 def _empty_plan_error(plan: Plan) -> ToolError | InputError:
-    reasons = list(dict.fromkeys(absent.reason for absent in plan.absent))
+    reasons = plan.absences()
     if len(reasons) > _MOST_REASONS:
         reasons[_MOST_REASONS:] = [f"and {len(reasons) - _MOST_REASONS} more"]
     remedy = "Change `python`, `torch`, `cuda` or `os` to a combination that has a build."

@@ -29,10 +29,7 @@ def plan_for_run(config: Config, *, locked: bool) -> Plan:
         raise plan.failures[0]
     for failure in plan.failures:
         log.error("%s", failure)
-    reasons = list(dict.fromkeys(absent.reason for absent in plan.absent))
-    if len(reasons) > _MOST_ABSENT:
-        reasons = [f"{len(plan.absent)} combinations; `torchproof plan` lists them"]
-    for reason in reasons:
+    for reason in plan.brief_absences(_MOST_ABSENT):
         log.info("no build: %s", reason)
     return plan
 

@@ -27,5 +27,5 @@ def execute(args: argparse.Namespace) -> ExitCode:
         print("\n".join(f"  {cell.id}" for cell in plan.cells))
         if plan.absent:
             print("No build:")
-            print("\n".join(dict.fromkeys(f"  {absent.reason}" for absent in plan.absent)))
+            print("\n".join(f"  {reason}" for reason in plan.absences()))
     return max((failure.exit_code for failure in plan.failures), default=ExitCode.OK)
