@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bench.rig import Rig, Row, faster
+from torchproof._config.load import load_config
+from torchproof._lock.plan import stored_plan
 from torchproof._model.config import Mirrors
 from torchproof._model.size import format_size
-from torchproof._stages.config import load_config
+from torchproof._store.interpreters import find_interpreter
+from torchproof._store.tools import tool_python
 from torchproof._system import disk
-from torchproof._system.interpreters import find_interpreter
-from torchproof._system.tools import tool_python
-from torchproof._workflows.plan import stored_plan
 
 _PLAN = stored_plan(load_config(Path(__file__).parents[1] / "matrix" / "default.toml"))
 CELLS = [(cell.python, cell.torch) for cell in _PLAN.cells]

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from torchproof._model.config import Mirrors
-from torchproof._stages.probing import select_probes
-from torchproof._stages.probing.portable.catalog import EXCHANGE
+from torchproof._probing.selection import select_probes
+from torchproof._probing.standalone.built_in import EXCHANGE
+from torchproof._store.interpreters import find_interpreter
 from torchproof._system import disk, process
-from torchproof._system.interpreters import find_interpreter
 
 Cells = Sequence[tuple[str, str]]  # Python and torch
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from bench.rig import Rig, Row
-from torchproof._model.lock_text import format_lock, lock_filename
-from torchproof._stages.records.locks import read_all_locks
-from torchproof._stages.records.runs import read_runs, write_run
+from torchproof._records.lock_text import format_lock, lock_filename
+from torchproof._records.locks import read_all_locks
+from torchproof._records.runs import read_runs, write_run
 
 REPOSITORY = Path(__file__).parents[1]
 _PYTHONS = ("3.9", "3.10", "3.11", "3.12")

@@ -8,8 +8,8 @@ from support.local_index import LocalIndex
 from support.matrix import Project
 from torchproof._model.config import Mirrors
 from torchproof._model.platform import host_platform
-from torchproof._stages.records.locks import read_lock
-from torchproof._stages.store import Store
+from torchproof._records.locks import read_lock
+from torchproof._store.store import Store
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -6,13 +6,13 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from torchproof._model.faults import kinds
-from torchproof._model.limits import all_limits
+from torchproof._ci.fanout import HOSTED
+from torchproof._knowledge.faults import kinds
+from torchproof._knowledge.limits import all_limits
 from torchproof._model.table import Entry
-from torchproof._stages.ci.fanout import HOSTED
-from torchproof._stages.probing.portable.catalog import BUILT_IN, NEEDS, BuiltIn
-from torchproof._stages.render import legend
-from torchproof._stages.results.shipped import shipped_table
+from torchproof._pick.shipped import shipped_table
+from torchproof._probing.standalone.built_in import BUILT_IN, NEEDS, BuiltIn
+from torchproof._report import legend
 from torchproof._system import process
 
 DOCS = Path(__file__).parents[1] / "docs"

@@ -4,11 +4,11 @@ import gzip
 from pathlib import Path
 
 from torchproof._model.config import Mirrors
-from torchproof._model.lock_text import format_lock
-from torchproof._stages.records.locks import read_all_locks
-from torchproof._stages.results.shipped import SHIPPED, pack
+from torchproof._pick.shipped import SHIPPED, pack
+from torchproof._records.lock_text import format_lock
+from torchproof._records.locks import read_all_locks
 from torchproof._system.files import write_atomic
-from torchproof._workflows.report import load_table
+from torchproof._table.load import load_table
 
 REPOSITORY = Path(__file__).parents[1]
 
@@ -20,6 +20,6 @@ def packed(root: Path) -> bytes:
 
 
 if __name__ == "__main__":
-    target = REPOSITORY / "src/torchproof/_stages/results" / SHIPPED.name
+    target = REPOSITORY / "src/torchproof/_pick" / SHIPPED.name
     write_atomic(target, gzip.compress(packed(REPOSITORY), mtime=0))
     print(f"Wrote {target.relative_to(REPOSITORY)}: {target.stat().st_size} bytes")

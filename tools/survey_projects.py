@@ -12,7 +12,7 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from torchproof._stages.records.locks import read_lock
+from torchproof._records.locks import read_lock
 from torchproof._system.threads import each
 
 SYSTEMS = ("linux", "windows")

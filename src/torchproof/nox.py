@@ -11,9 +11,9 @@ from pathlib import Path
 
 import nox
 
+from torchproof._config.load import load_config
 from torchproof._errors import TorchproofError
-from torchproof._stages.config import load_config
-from torchproof._workflows.plan import stored_plan
+from torchproof._lock.plan import stored_plan
 
 __all__ = ["add_sessions"]
 

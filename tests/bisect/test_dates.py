@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from packaging.specifiers import SpecifierSet
 
+from torchproof._bisect.dates import bisect_dates
+from torchproof._bisect.trial import Trial
 from torchproof._errors import InputError
 from torchproof._model.cell import Cell
 from torchproof._model.lock import Lock, Pin
-from torchproof._stages.bisection.dates import bisect_dates
-from torchproof._stages.bisection.trial import Trial
 
 CELL = Cell("3.11", "2.1.2", "cpu", "linux", "x86_64", "pypi")
 

@@ -3,7 +3,7 @@ import math
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torchproof._stages.bisection.search import find_boundary
+from torchproof._bisect.search import find_boundary
 
 
 def search(marks, **options):

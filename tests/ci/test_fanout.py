@@ -2,10 +2,10 @@ from collections import Counter
 
 import pytest
 
+from torchproof._catalog.shard import shard
+from torchproof._ci.fanout import CELLS_A_JOB, HOSTED, fan_out, read_runners
 from torchproof._errors import InputError
 from torchproof._model.cell import Cell
-from torchproof._stages.ci.fanout import CELLS_A_JOB, HOSTED, fan_out, read_runners
-from torchproof._stages.plan import shard
 
 GPUS = '[{"os": "linux", "labels": ["self-hosted", "a100"]}]'
 

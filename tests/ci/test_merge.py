@@ -10,13 +10,13 @@ from msgspec.structs import replace
 
 from support.actions import git
 from support.matrix import Project
+from torchproof._ci.fanout import Job, Runner
+from torchproof._ci.merge import merge_shards
+from torchproof._ci.schedule import LOCKS, RESULTS, Schedule, write_schedule
 from torchproof._model.cell import Cell
 from torchproof._model.host import Gpu, Host
 from torchproof._model.result import CellResult, ProbeResult, evidence_of, verdict_of
-from torchproof._stages.ci.fanout import Job, Runner
-from torchproof._stages.ci.schedule import LOCKS, RESULTS, Schedule, write_schedule
-from torchproof._stages.records.runs import new_run, write_run
-from torchproof._workflows.ci_merge import merge_shards
+from torchproof._records.runs import new_run, write_run
 
 pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 CELL = Cell("3.11", "2.5.1", "cu121", "linux", "x86_64", "pypi")

@@ -9,8 +9,8 @@ import pytest
 from support.actions import Replay, git
 from support.matrix import HERE, cell_id
 from support.wheels import torch_wheel, wheel
+from torchproof._ci.fanout import HOSTED
 from torchproof._model.platform import host_platform
-from torchproof._stages.ci.fanout import HOSTED
 
 pytestmark = pytest.mark.skipif(
     sys.platform == "win32" or not shutil.which("git"), reason="needs git and a POSIX shell"

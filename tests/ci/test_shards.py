@@ -5,9 +5,9 @@ import shutil
 import msgspec
 
 from support.wheels import torch_wheel
-from torchproof._stages.config import load_config
-from torchproof._stages.records.locks import read_all_locks
-from torchproof._workflows.report import load_table
+from torchproof._config.load import load_config
+from torchproof._records.locks import read_all_locks
+from torchproof._table.load import load_table
 
 
 def undated(table):

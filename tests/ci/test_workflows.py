@@ -10,11 +10,11 @@ import pytest
 
 from support.actions import evaluate, read_workflow
 from support.cli import REPOSITORY, torchproof
+from torchproof._ci.github import WORKFLOW, format_workflow
+from torchproof._ci.init import write_workflow
+from torchproof._ci.source import install_source, source_of
+from torchproof._config.load import load_config
 from torchproof._errors import InputError
-from torchproof._stages.ci.github import WORKFLOW, format_workflow
-from torchproof._stages.ci.source import install_source, source_of
-from torchproof._stages.config import load_config
-from torchproof._workflows.ci_init import write_workflow
 
 CONFIGS = ["matrix/full.toml", "matrix/pytorch.toml", "matrix/conda.toml"]
 AWKWARD = "my 'prø': #1 $(x)/t.toml"

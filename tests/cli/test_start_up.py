@@ -32,7 +32,7 @@ def test_nothing_heavy_is_imported(code):
 
 
 def test_the_check_sees_a_heavy_import():
-    assert heavy_imports("import torchproof._system.net") == {"requests"}
+    assert heavy_imports("import torchproof._index.net") == {"requests"}
 
 
 @pytest.mark.parametrize("command", COMMANDS)

@@ -3,9 +3,9 @@ from datetime import date
 
 import pytest
 
+from torchproof._config.load import load_config
 from torchproof._errors import InputError
 from torchproof._model.platform import LINUX_ARM, MACOS, WINDOWS, host_platform
-from torchproof._stages.config import load_config
 
 MATRIX = '[matrix]\npython = ["3.11"]\ntorch = ["2.1.2"]\n'
 

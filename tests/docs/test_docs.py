@@ -6,8 +6,8 @@ import pytest
 
 from support.cli import REPOSITORY
 from torchproof._cli.main import build_parser
-from torchproof._stages.config.load import SETTINGS
-from torchproof._stages.config.matrix import MATRIX_KEYS
+from torchproof._config.load import SETTINGS
+from torchproof._config.matrix import MATRIX_KEYS
 
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

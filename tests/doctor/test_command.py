@@ -7,9 +7,9 @@ import pytest
 
 from support.cli import COMMAND, torchproof
 from support.miniature import cublas, torch, unpack
+from torchproof._doctor.locate import locate
+from torchproof._doctor.observations import SCRIPT
 from torchproof._errors import InputError
-from torchproof._stages.diagnosis.environment.locate import locate
-from torchproof._stages.diagnosis.environment.observations import SCRIPT
 
 
 def doctor(env, *flags, code):

@@ -12,15 +12,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.miniature import cublas_lt, library
-from torchproof._stages.diagnosis.environment.commands import Commands
-from torchproof._stages.diagnosis.environment.linking.loader import OBSERVED, Loader
-from torchproof._stages.diagnosis.environment.linking.reading import read_binary
-from torchproof._stages.diagnosis.environment.linking.search import (
-    LinuxSearch,
-    MacSearch,
-    WindowsSearch,
-)
-from torchproof._stages.diagnosis.environment.rules import cuda_library, is_torch_symbol
+from torchproof._doctor.commands import Commands
+from torchproof._doctor.linking.loader import OBSERVED, Loader
+from torchproof._doctor.linking.reading import read_binary
+from torchproof._doctor.linking.search import LinuxSearch, MacSearch, WindowsSearch
+from torchproof._doctor.rules import cuda_library, is_torch_symbol
 
 PYTHON = Path(sys.executable).resolve()
 REAL_LOAD = "import ctypes, sys; ctypes.CDLL(sys.argv[1]); print(open('/proc/self/maps').read())"

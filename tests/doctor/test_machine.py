@@ -4,13 +4,13 @@ import pytest
 from msgspec.structs import replace
 
 from support.miniature import HOST, ROOMY, library, torch
-from torchproof._model.faults import kinds
+from torchproof._doctor.checks.host import MIB, cgroup_room
+from torchproof._doctor.diagnose import diagnose
+from torchproof._doctor.locate import locate
+from torchproof._doctor.rules import rules
+from torchproof._knowledge.faults import kinds
 from torchproof._model.host import Gpu
 from torchproof._model.result import ProbeResult
-from torchproof._stages.diagnosis.environment.checks.host import MIB, cgroup_room
-from torchproof._stages.diagnosis.environment.locate import locate
-from torchproof._stages.diagnosis.environment.rules import rules
-from torchproof._workflows.diagnose import diagnose
 
 A100, H100 = Gpu("NVIDIA A100", "8.0"), Gpu("NVIDIA H100", "9.0")
 A6000 = Gpu("NVIDIA RTX A6000", None)

@@ -16,9 +16,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from torchproof._errors import InputError
-from torchproof._stages.diagnosis.checkpoint import archives, examine_checkpoint, pickles
-from torchproof._stages.diagnosis.logs import explain_text
-from torchproof._workflows.explain import explain
+from torchproof._explain.checkpoint import archives, pickles
+from torchproof._explain.checkpoint.examine import examine_checkpoint
+from torchproof._explain.explain import explain
+from torchproof._explain.logs.explain import explain_text
 
 FOLDER = Path(__file__).parent / "checkpoints"
 ZIP = (FOLDER / "1.13.1-state-zip.pt").read_bytes()

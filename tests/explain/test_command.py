@@ -7,8 +7,8 @@ import pytest
 
 from support.cli import COMMAND, torchproof
 from torchproof._cli.findings import print_findings
-from torchproof._model.faults import finding
-from torchproof._workflows.explain import explain
+from torchproof._explain.explain import explain
+from torchproof._knowledge.faults import finding
 
 REPORTS = Path(__file__).parent / "reports"
 CHECKPOINT = Path(__file__).parent / "checkpoints" / "1.13.1-state-zip.pt"

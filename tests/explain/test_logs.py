@@ -9,11 +9,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torchproof._model.faults import kinds
-from torchproof._stages.diagnosis.logs import explain_stream, explain_text
-from torchproof._stages.diagnosis.logs.cleaning import PIECE_CHARS
-from torchproof._stages.diagnosis.logs.rules import relations, rules
-from torchproof._stages.diagnosis.logs.scanning import Scanner
+from torchproof._explain.logs.cleaning import PIECE_CHARS
+from torchproof._explain.logs.explain import explain_stream, explain_text
+from torchproof._explain.logs.rules import relations, rules
+from torchproof._explain.logs.scanning import Scanner
+from torchproof._knowledge.faults import kinds
 
 HERE = Path(__file__).parent
 FAULTS = msgspec.toml.decode((HERE / "faults.toml").read_bytes())

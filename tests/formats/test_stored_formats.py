@@ -8,13 +8,13 @@ import msgspec
 import pytest
 
 from support.cli import REPOSITORY, torchproof
-from torchproof._model.lock_text import format_lock
+from torchproof._config.load import load_config
 from torchproof._model.table import Table
-from torchproof._stages.config import load_config
-from torchproof._stages.records.facts import read_facts
-from torchproof._stages.records.locks import read_all_locks, read_all_plans, read_lock
-from torchproof._stages.records.runs import read_runs
-from torchproof._workflows.report import load_table
+from torchproof._records.facts import read_facts
+from torchproof._records.lock_text import format_lock
+from torchproof._records.locks import read_all_locks, read_all_plans, read_lock
+from torchproof._records.runs import read_runs
+from torchproof._table.load import load_table
 
 FIRST = Path(__file__).with_name("1")
 

@@ -3,7 +3,7 @@ from packaging.specifiers import SpecifierSet
 
 from support.tables import facts, gpu_host, lock, probe, result, run, table_of, world
 from torchproof._model.platform import LINUX, WINDOWS
-from torchproof._stages.results.pick import Machine, pick
+from torchproof._pick.pick import Machine, pick
 
 TABLE = table_of(*world())
 LOCK = lock()

@@ -6,10 +6,10 @@ import pytest
 from support.cli import torchproof
 from support.tables import gpu_host, world, write_project
 from torchproof._errors import InputError
-from torchproof._model.hardware import known_gpus
+from torchproof._knowledge.hardware import known_gpus
 from torchproof._model.platform import host_platform
-from torchproof._stages.probing import host as host_module
-from torchproof._workflows.pick import Hardware, find_hardware
+from torchproof._pick.machine import Hardware, find_hardware
+from torchproof._probing import host as host_module
 
 
 @pytest.fixture(scope="module")

@@ -10,8 +10,8 @@ import pytest
 from packaging.version import Version
 
 from support.cli import REPOSITORY, torchproof
-from torchproof._stages.records.locks import read_lock
-from torchproof._stages.results.shipped import SHIPPED, _Shipped, shipped_table
+from torchproof._pick.shipped import SHIPPED, _Shipped, shipped_table
+from torchproof._records.locks import read_lock
 
 
 def test_it_is_current(tmp_path):

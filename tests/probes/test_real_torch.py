@@ -6,7 +6,7 @@ import zipfile
 import pytest
 
 from support.fake_torch import after_import, pretend_gpus, probe, probe_one
-from torchproof._stages.probing import Exchange
+from torchproof._probing.running import Exchange
 
 pytestmark = pytest.mark.real
 

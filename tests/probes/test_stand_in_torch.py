@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from support.fake_torch import host_with, probe, probe_one, shared_library, stand_in
-from torchproof._stages.probing.portable.catalog import BUILT_IN
-from torchproof._stages.probing.selection import probes_folder
+from torchproof._probing.selection import probes_folder
+from torchproof._probing.standalone.built_in import BUILT_IN
 
 SOURCES = sorted(probes_folder().rglob("*.py"))
 

@@ -6,13 +6,8 @@ import pynvml
 import pytest
 
 from torchproof._model.host import Gpu
-from torchproof._stages.probing import detect_host
-from torchproof._stages.probing.portable.machine import (
-    Card,
-    ask_nvidia_smi,
-    gpus_present,
-    visible_cards,
-)
+from torchproof._probing.host import detect_host
+from torchproof._probing.standalone.machine import Card, ask_nvidia_smi, gpus_present, visible_cards
 
 CARDS = [Card("GPU-aa11", "T4", "7.5", 1), Card("GPU-ab22", "A10", "8.6", 2)]
 has_nvml = pytest.mark.skipif(sys.platform == "darwin", reason="macOS is never asked for GPUs")

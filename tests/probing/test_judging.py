@@ -2,14 +2,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torchproof._stages.probing.portable.judging import (
+from torchproof._probing.standalone.judging import (
     Ended,
     judge_built_in,
     judge_users,
     short_log,
     short_reason,
 )
-from torchproof._stages.probing.portable.machine import printable
+from torchproof._probing.standalone.machine import printable
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,10 @@ import pytest
 
 from support.cli import torchproof
 from support.fake_torch import stand_in
-from torchproof._stages.probing import detect_host, select_probes
-from torchproof._stages.probing.bundling import kit_source
-from torchproof._stages.records.runs import read_run
+from torchproof._probing.bundling import kit_source
+from torchproof._probing.host import detect_host
+from torchproof._probing.selection import select_probes
+from torchproof._records.runs import read_run
 
 OLDEST_PYTHON = next(Path.home().glob(".pyenv/versions/3.6.*/bin/python"), None)
 

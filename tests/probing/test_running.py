@@ -12,8 +12,8 @@ import pytest
 
 from support.fake_torch import THIS_PYTHON, host_with, probe, probe_one, stand_in
 from torchproof._model.environment import Environment
-from torchproof._stages.probing import command_probe, probe_variables, run_probes
-from torchproof._stages.probing.selection import probes_folder
+from torchproof._probing.running import probe_variables, run_probes
+from torchproof._probing.selection import command_probe, probes_folder
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX")
 

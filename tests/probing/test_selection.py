@@ -6,7 +6,9 @@ import pytest
 
 from torchproof._errors import InputError
 from torchproof._model.environment import Environment
-from torchproof._stages.probing import probe_variables, select_probes, selection
+from torchproof._probing import selection
+from torchproof._probing.running import probe_variables
+from torchproof._probing.selection import select_probes
 
 
 def test_the_default_is_all_but_compile():

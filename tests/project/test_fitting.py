@@ -8,11 +8,11 @@ from support.projects import draft_of, mentions, required, write
 from torchproof._model.cell import Cell
 from torchproof._model.distribution import DistFile
 from torchproof._model.platform import PLATFORM_NAMES
-from torchproof._model.resolution import ConflictError, Needs
 from torchproof._model.wheels import Target
-from torchproof._stages.project.fitting import apply_limits, fit_to_cell, fit_to_index
-from torchproof._stages.project.relaxing import settle
-from torchproof._stages.project.releases import Releases
+from torchproof._project.fitting import apply_limits, fit_to_cell, fit_to_index
+from torchproof._project.relaxing import settle
+from torchproof._project.releases import Releases
+from torchproof._resolve.problem import ConflictError, Needs
 
 LINUX, WINDOWS = "cp311-cp311-manylinux1_x86_64.whl", "cp311-cp311-win_amd64.whl"
 FILES = {

@@ -1,6 +1,6 @@
 from support.cli import PYTHON, torchproof
 from support.projects import write
-from torchproof._stages.config import load_config
+from torchproof._config.load import load_config
 
 
 def test_the_starting_config_asks_for_one_cell_of_this_host(tmp_path):

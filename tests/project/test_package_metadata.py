@@ -1,7 +1,7 @@
 import pytest
 
 from support.projects import draft_of, mentions, required, wishes, write
-from torchproof._stages.project.ranges import from_poetry
+from torchproof._project.ranges import from_poetry
 
 PYTORCH = "https://download.pytorch.org/whl"
 

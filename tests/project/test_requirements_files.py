@@ -2,7 +2,7 @@ import pytest
 
 from support.projects import draft_of, mentions, required, wishes, write
 from torchproof._errors import InputError
-from torchproof._stages.project.reading import MAX_FILES, MAX_INCLUDE_DEPTH, read_project
+from torchproof._project.reading import MAX_FILES, MAX_INCLUDE_DEPTH, read_project
 
 PYTORCH = "https://download.pytorch.org/whl"
 

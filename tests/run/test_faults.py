@@ -13,8 +13,8 @@ import pytest
 from support.cli import COMMAND
 from support.matrix import Project, cell_id
 from support.wheels import torch_wheel, wheel
-from torchproof._stages.records.locks import read_lock
-from torchproof._stages.records.runs import read_run
+from torchproof._records.locks import read_lock
+from torchproof._records.runs import read_run
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 

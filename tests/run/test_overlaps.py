@@ -5,10 +5,10 @@ import pytest
 from support.local_index import LocalIndex
 from support.wheels import torch_wheel, wheel
 from torchproof._cli.main import build_parser
+from torchproof._config.load import load_config
 from torchproof._errors import InputError
-from torchproof._stages.config import load_config
-from torchproof._workflows.plan import make_plan
-from torchproof._workflows.run import RunOptions, run_matrix
+from torchproof._lock.plan import make_plan
+from torchproof._run.run import RunOptions, run_matrix
 
 
 @pytest.fixture
@@ -68,7 +68,7 @@ def test_a_files_mirror_gives_its_credentials_to_the_build(project, index, monke
 
 
 def test_an_outage_of_a_files_index_keeps_the_full_lock(project, index, lock, monkeypatch):
-    monkeypatch.setattr("torchproof._system.net.BACK_OFF_SECONDS", ())
+    monkeypatch.setattr("torchproof._index.net.BACK_OFF_SECONDS", ())
     index.add(torch_wheel("2.5.1"))
     index.add(wheel("in-house", "1"), folder="extra")
     project.write("deps.txt", f"--extra-index-url {index.root}/extra\ntorch==2.5.1\nIn_House")

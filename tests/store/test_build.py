@@ -19,10 +19,11 @@ from support.store import (
 from support.wheels import wheel
 from torchproof._errors import NetworkError, ToolError
 from torchproof._model.config import Mirrors
-from torchproof._stages.store import Store, UninstallableError, copies
-from torchproof._system import install_wheels
+from torchproof._store import copies, install_wheels
+from torchproof._store.install_errors import UninstallableError
+from torchproof._store.store import Store
+from torchproof._store.tools import tool_python
 from torchproof._system.files import cache_dir
-from torchproof._system.tools import tool_python
 
 PASSWORD = "s3cr3t%40word"
 
@@ -270,7 +271,7 @@ def test_a_tool_is_installed_once_with_its_dependencies(store, index):
 
 def test_origin_names_the_cache_and_loads_nothing_heavy(store, monkeypatch, tmp_path):
     code = (
-        "import sys; from torchproof._stages.store import Store; "
+        "import sys; from torchproof._store import Store; "
         "print(Store(None).origin, {'rattler', 'requests'} & set(sys.modules))"
     )
     assert output_of(sys.executable, "-c", code) == f"{store.origin} set()"

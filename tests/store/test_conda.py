@@ -17,11 +17,12 @@ from support.store import (
 )
 from support.wheels import Wheel, wheel
 from torchproof._errors import NetworkError, ToolError
+from torchproof._index import conda
 from torchproof._model.config import Mirrors
-from torchproof._stages.store import Store, copies
-from torchproof._stages.store.inventory import prune, take_inventory
-from torchproof._system import conda
-from torchproof._system.interpreters import find_interpreter, installed
+from torchproof._store import copies
+from torchproof._store.interpreters import find_interpreter, installed
+from torchproof._store.inventory import prune, take_inventory
+from torchproof._store.store import Store
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="its Pythons are shell scripts")
 REAL_PYTHON = f'#!/bin/sh\nexec "{os.path.realpath(sys.executable)}" "$@"\n'

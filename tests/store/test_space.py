@@ -19,9 +19,10 @@ from support.store import (
 from support.wheels import wheel
 from torchproof._errors import ToolError
 from torchproof._model.config import Mirrors
-from torchproof._stages.store import Store
-from torchproof._stages.store.inventory import prune, take_inventory
-from torchproof._system import disk, holds, install_wheels
+from torchproof._store import holds, install_wheels
+from torchproof._store.inventory import prune, take_inventory
+from torchproof._store.store import Store
+from torchproof._system import disk
 from torchproof._system.files import cache_dir, work_dir, write_atomic
 from torchproof._system.memo import remembered
 

@@ -10,7 +10,8 @@ import pytest
 
 from torchproof._model.environment import Environment
 from torchproof._model.host import Gpu, Host
-from torchproof._stages.probing import probe_variables, run_probes, select_probes
+from torchproof._probing.running import probe_variables, run_probes
+from torchproof._probing.selection import select_probes
 
 THIS_PYTHON = Environment(Path(sys.prefix), Path(sys.executable))
 

@@ -4,9 +4,9 @@ from textwrap import dedent
 
 from torchproof._model.platform import PLATFORM_NAMES
 from torchproof._model.wheels import Target
-from torchproof._stages.project.portable import make_portable
-from torchproof._stages.project.reading import read_project
-from torchproof._stages.project.wishes import wishes_of
+from torchproof._project.drafting import make_portable
+from torchproof._project.reading import read_project
+from torchproof._project.wishes import wishes_of
 
 
 def write(folder, text, name="deps"):

@@ -10,10 +10,10 @@ from torchproof._model.host import Gpu, Host
 from torchproof._model.lock import CondaPin, Lock, Pin
 from torchproof._model.plan import Answer
 from torchproof._model.result import CellResult, Finding, ProbeResult, Run, evidence_of, verdict_of
-from torchproof._stages.records.facts import add_facts
-from torchproof._stages.records.locks import write_lock, write_plan
-from torchproof._stages.records.runs import write_run
-from torchproof._stages.results.fold import fold
+from torchproof._records.facts import add_facts
+from torchproof._records.locks import write_lock, write_plan
+from torchproof._records.runs import write_run
+from torchproof._table.fold import fold
 
 PYTORCH_INDEX = "https://pytorch.invalid/whl"
 HOSTILE = "</script><script>window.hacked=1</script><img src=x onerror=window.hacked=1>"

@@ -114,7 +114,7 @@ def test_a_crash_and_a_hang_have_stacks_and_leave_no_process(wine, index):
 
 
 def test_the_harness_passes_its_own_tests(wine):
-    files = ("tests/probing/test_portability.py", "tests/probing/test_running.py")
+    files = ("tests/system/test_portability.py", "tests/probing/test_running.py")
     wine.python("-m", "pytest", "-p", "no:cacheprovider", *files, cwd=REPOSITORY)
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from torchproof import __version__
 from torchproof._cli.findings import printable
+from torchproof._doctor.doctor import Checkup
 from torchproof._model.result import FAILURES
 from torchproof._system.redact import publishable
-from torchproof._workflows.doctor import Checkup
 
 _ANY_HOME = re.compile(r"(?i)(?<![\w.~>])(?:/home/|/Users/|[a-z]:\\+Users\\+)[^/\\\s:;'\"]+")
 _HOST_CHECKS = {

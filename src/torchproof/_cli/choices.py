@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from packaging.version import Version
 
 from torchproof._model.cell import Cell
-from torchproof._stages.results.pick import Choice, Picked, Rejection
+from torchproof._pick.pick import Choice, Picked, Rejection
 
 _MOST_ALTERNATIVES = 3
 _MOST_NAMED = 3

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from torchproof._cli.output import counted, print_json
 from torchproof._errors import ExitCode, TorchproofError, worst
+from torchproof._lock.lock import Locked
+from torchproof._lock.plan import Plan
+from torchproof._lock.state import lock_state
 from torchproof._model.config import Request
 from torchproof._model.lock import Lock
 from torchproof._system.files import shown
 from torchproof._system.redact import hide_secrets
-from torchproof._workflows.lock import Locked
-from torchproof._workflows.lock_state import lock_state
-from torchproof._workflows.plan import Plan
 
 _MOST_ABSENT = 12
 

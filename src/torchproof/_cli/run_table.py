@@ -12,8 +12,8 @@ from torchproof._cli.output import counted
 from torchproof._cli.probe_lines import STYLES, one_line, print_probes
 from torchproof._model.config import Config
 from torchproof._model.result import CellResult, Outcome
+from torchproof._run.run import RunOutcome
 from torchproof._system.files import shown
-from torchproof._workflows.run import RunOutcome
 
 _VERDICTS = {
     "pass": Text("pass    ", STYLES["pass"]),

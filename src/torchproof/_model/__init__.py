@@ -1,1 +1,1 @@
-"""Frozen values that the stages exchange, and facts kept as data."""
+"""Frozen values that the other packages exchange."""

@@ -1,1 +1,1 @@
-"""Processes, the network and files: everything that touches the outside."""
+"""Files and processes, alike on every system."""

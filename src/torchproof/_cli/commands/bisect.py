@@ -12,7 +12,7 @@ from torchproof._errors import ExitCode, InputError
 from torchproof._model import spelling
 
 if TYPE_CHECKING:
-    from torchproof._stages.bisection.trial import Conclusion, Trial
+    from torchproof._bisect.trial import Conclusion, Trial
 
 Value = TypeVar("Value")
 
@@ -48,9 +48,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> ExitCode:
     from msgspec.structs import asdict
 
+    from torchproof._bisect.bisect import bisect
+    from torchproof._bisect.subject import BisectOptions
     from torchproof._cli.output import print_json
-    from torchproof._workflows.bisect import bisect
-    from torchproof._workflows.bisect_subject import BisectOptions
 
     options = BisectOptions(
         config=args.config,

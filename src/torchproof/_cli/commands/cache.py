@@ -8,7 +8,7 @@ from torchproof._errors import ExitCode
 from torchproof._model.size import format_size, parse_size
 
 if TYPE_CHECKING:
-    from torchproof._stages.store.inventory import Inventory
+    from torchproof._store.inventory import Inventory
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +29,7 @@ def execute(args: argparse.Namespace) -> ExitCode:
     from msgspec.structs import asdict
 
     from torchproof._cli.output import print_json
-    from torchproof._workflows.cache import cache_info, prune_cache
+    from torchproof._store.cache import cache_info, prune_cache
 
     freed, inventory = prune_cache(args.keep) if args.action == "prune" else (None, cache_info())
     if args.json:

@@ -25,9 +25,9 @@ def execute(args: argparse.Namespace) -> ExitCode:
 
 
 def _plan(args: argparse.Namespace) -> ExitCode:
+    from torchproof._ci.fanout import GPU_VARIABLE
+    from torchproof._ci.plan import plan_schedule
     from torchproof._cli.output import counted
-    from torchproof._stages.ci.fanout import GPU_VARIABLE
-    from torchproof._workflows.ci_plan import plan_schedule
 
     jobs = plan_schedule(args.config or [None], os.environ.get(GPU_VARIABLE, "")).jobs
     for job in jobs:
@@ -38,8 +38,8 @@ def _plan(args: argparse.Namespace) -> ExitCode:
 
 
 def _run(args: argparse.Namespace) -> ExitCode:
+    from torchproof._ci.run import run_job
     from torchproof._cli.run_table import print_run
-    from torchproof._workflows.ci_run import run_job
 
     outcome, config = run_job(args.job)
     print_run(outcome, config)
@@ -49,7 +49,7 @@ def _run(args: argparse.Namespace) -> ExitCode:
 
 
 def _merge(_: argparse.Namespace) -> ExitCode:
-    from torchproof._workflows.ci_merge import merge_shards
+    from torchproof._ci.merge import merge_shards
 
     merged = merge_shards()
     print(merged.summary)

@@ -24,8 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> ExitCode:
     from torchproof._cli.findings import printable
     from torchproof._cli.output import print_json
-    from torchproof._stages.render.changes import changes_as_markdown, changes_as_text
-    from torchproof._workflows.diff import diff_named, diff_newest
+    from torchproof._report.changes import changes_as_markdown, changes_as_text
+    from torchproof._table.finding_runs import diff_named, diff_newest
 
     if args.json and args.markdown:
         raise InputError("--json and --markdown exclude each other", remedy="Give one of them.")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from torchproof._errors import ExitCode
 
 if TYPE_CHECKING:
-    from torchproof._workflows.doctor import Checkup
+    from torchproof._doctor.doctor import Checkup
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> ExitCode:
     from torchproof._cli.bug_report import bug_report
-    from torchproof._workflows.doctor import doctor
+    from torchproof._doctor.doctor import doctor
 
     checkup = doctor(args.python, args.probe)
     if args.json:

@@ -8,7 +8,7 @@ from torchproof._cli.options import add_json
 from torchproof._errors import ExitCode
 
 if TYPE_CHECKING:
-    from torchproof._workflows.explain import Explanation
+    from torchproof._explain.explain import Explanation
 
 _NOTHING = (
     "Recognised nothing: no fault that torchproof knows shows in this text. That doesn't mean\n"
@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> ExitCode:
     from torchproof._cli.findings import print_findings, printable
     from torchproof._cli.output import print_json
-    from torchproof._workflows.explain import explain
+    from torchproof._explain.explain import explain
 
     result = explain(None if args.file == "-" else Path(args.file))
     if args.json:

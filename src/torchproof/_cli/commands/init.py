@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> ExitCode:
-    from torchproof._workflows.init import write_starting_config
+    from torchproof._project.init import write_starting_config
 
     configs = args.config or []
     if len(configs) > 1 and (args.files or not args.ci):
@@ -31,7 +31,7 @@ def execute(args: argparse.Namespace) -> ExitCode:
 
 
 def _write_workflow(configs: list[Path], files: list[Path]) -> ExitCode:
-    from torchproof._workflows.ci_init import write_workflow
+    from torchproof._ci.init import write_workflow
 
     written = write_workflow(configs, files)
     print(f"Wrote {' and '.join(map(str, written.paths))}.")

@@ -24,9 +24,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> ExitCode:
     from torchproof._cli.lock_report import report_check, report_locks
-    from torchproof._stages.config import config_from_flags, load_config, load_mirrors
-    from torchproof._workflows.lock import LockOptions, lock_config
-    from torchproof._workflows.plan import stored_plan
+    from torchproof._config.flags import config_from_flags
+    from torchproof._config.load import load_config, load_mirrors
+    from torchproof._lock.lock import LockOptions, lock_config
+    from torchproof._lock.plan import stored_plan
 
     _refuse_mixed_flags(args)
     if args.files:
@@ -40,7 +41,7 @@ def execute(args: argparse.Namespace) -> ExitCode:
     plan, results = lock_config(config, LockOptions(args.upgrade, args.as_of, args.locker))
     exports = []
     if args.export:
-        from torchproof._workflows.export import export_lock
+        from torchproof._lock.export import export_lock
 
         exports = [export_lock(r.lock, config.envs, config.mirrors) for r in results if r.lock]
     code = report_locks(plan, results, exports, as_json=args.json)

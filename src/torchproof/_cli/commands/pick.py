@@ -8,8 +8,8 @@ from torchproof._cli.options import add_json
 from torchproof._errors import ExitCode
 
 if TYPE_CHECKING:
-    from torchproof._stages.results.pick import Machine, Picked
-    from torchproof._workflows.pick import Hardware
+    from torchproof._pick.machine import Hardware
+    from torchproof._pick.pick import Machine, Picked
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,8 +42,8 @@ def execute(args: argparse.Namespace) -> ExitCode:
     from torchproof._cli.choices import format_picked
     from torchproof._cli.findings import printable
     from torchproof._cli.output import print_json
-    from torchproof._stages.results.pick import pick
-    from torchproof._workflows.pick import load_project, save_lock
+    from torchproof._pick.machine import load_project, save_lock
+    from torchproof._pick.pick import pick
 
     machine, hardware = _machine(args)
     table, project = load_project(args.config)
@@ -68,8 +68,8 @@ def _machine(args: argparse.Namespace) -> tuple["Machine", "Hardware"]:
 
     from torchproof._model import spelling
     from torchproof._model.platform import host_platform
-    from torchproof._stages.results.pick import Machine
-    from torchproof._workflows.pick import find_hardware
+    from torchproof._pick.machine import find_hardware
+    from torchproof._pick.pick import Machine
 
     platform = spelling.parse_platform(args.os) if args.os else host_platform()
     python = spelling.parse_python(".".join(args.python.split(".")[:2])) if args.python else None

@@ -14,8 +14,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> ExitCode:
     from torchproof._cli.output import counted, print_json
-    from torchproof._stages.config import load_config
-    from torchproof._workflows.plan import make_plan
+    from torchproof._config.load import load_config
+    from torchproof._lock.plan import make_plan
 
     plan = make_plan(load_config(args.config))
     for failure in plan.failures:

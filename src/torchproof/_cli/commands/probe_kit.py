@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> ExitCode:
-    from torchproof._workflows.probe_kit import write_kit
+    from torchproof._probing.probe_kit import write_kit
 
     write_kit(args.output)
     print(f"Wrote {args.output}. On the other host, with the Python that has torch:")

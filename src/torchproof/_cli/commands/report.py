@@ -13,10 +13,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> ExitCode:
     from torchproof._cli.output import print_json
+    from torchproof._config.load import load_config
     from torchproof._model.table import count_cells, summarise
-    from torchproof._stages.config import load_config
+    from torchproof._report.report import write_report
     from torchproof._system.files import shown
-    from torchproof._workflows.report import write_report
 
     config = load_config(args.config)
     table = write_report(config, site=True)

@@ -21,10 +21,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> ExitCode:
     from torchproof._cli.output import print_json
-    from torchproof._stages.config import load_config
-    from torchproof._stages.render.junit import format_junit, remove_old_junit
+    from torchproof._config.load import load_config
+    from torchproof._report.junit import format_junit, remove_old_junit
+    from torchproof._run.run import RunOptions, run_matrix
     from torchproof._system.files import write_atomic
-    from torchproof._workflows.run import RunOptions, run_matrix
 
     if args.junit:
         remove_old_junit(args.junit)

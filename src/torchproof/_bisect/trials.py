@@ -1,0 +1,151 @@
+"""Locks, builds and runs one point of a bisection. Only the cache is written to."""
+
+import logging
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+from packaging.version import Version
+
+from torchproof._bisect.search import Mark
+from torchproof._bisect.trial import TORCH_NAMES, Point, Trial, installed_files
+from torchproof._catalog.exclude import is_excluded
+from torchproof._errors import InputError, ToolError
+from torchproof._knowledge import hardware
+from torchproof._lock.plan import mirrors_to_build_from
+from torchproof._lock.sources import Sources
+from torchproof._model.cell import Cell
+from torchproof._model.config import Config, Request
+from torchproof._model.lock import Lock
+from torchproof._model.result import ProbeResult
+from torchproof._model.spelling import is_exact
+from torchproof._probing.host import detect_host
+from torchproof._probing.running import probe_variables, run_probes
+from torchproof._probing.selection import command_probe
+from torchproof._resolve.problem import ConflictError, LockJob, Needs
+from torchproof._store.install_errors import UninstallableError
+from torchproof._store.store import Store
+from torchproof._system.redact import hide_secrets
+
+_ASKS_TO_SKIP = re.compile(r"exit code 125\b")  # as for `git bisect run`
+
+log = logging.getLogger(__name__)
+
+
+class Trials:
+    """A failure of the network, the disk or a tool is raised: it is never a trial's result."""
+
+    def __init__(self, config: Config, request: Request, command: Sequence[str]) -> None:
+        self.done: dict[Point, Trial] = {}
+        self._config, self._request = config, request
+        self._probe = command_probe(command, Path.cwd())
+        self._host = detect_host()
+        self._store = Store(mirrors_to_build_from(config), disk_budget=config.disk_budget)
+        self._by_files: dict[frozenset[tuple[str, str]], Trial] = {}
+        self._first_lock: Lock | None = None
+
+    def test(self, point: Point) -> Trial:
+        if point not in self.done:
+            with self._store.in_use():
+                trial = self.done[point] = self._try(point)
+            why = "same packages as before" if trial.reused else trial.reason.partition("\n")[0]
+            log.info("%s: %s%s", point, trial.mark, f" ({why})" if why else "")
+        return self.done[point]
+
+    def _try(self, point: Point) -> Trial:
+        try:
+            lock = self._lock(point)
+        except ConflictError as conflict:
+            return Trial(point, "skip", hide_secrets(conflict.cause))
+        if lacking := self._newly_omitted(lock):
+            return Trial(point, "skip", f"its lock is partial: {hide_secrets(lacking)}", lock)
+        files = frozenset(installed_files(lock).items())
+        if earlier := self._by_files.get(files):
+            return replace(earlier, point=point, reused=True)
+        self._by_files[files] = self._build_and_run(point, lock)
+        return self._by_files[files]
+
+    def _lock(self, point: Point) -> Lock:
+        config, as_of = self._config, point.day or self._config.as_of
+        sources = Sources(config, as_of=as_of)
+        request = replace(self._request, torch=self._torch(point))
+        answer = sources.answer(request)
+        cells = [cell for cell in answer.cells if not is_excluded(cell, config.exclusions)]
+        if not cells:
+            reasons = [] if answer.cells else [absent.reason for absent in answer.absent]
+            raise ConflictError("; ".join(reasons) or "the config excludes it")
+        cell = max(cells, key=self._preference)
+        locker = None if cell.source == "conda-forge" else config.locker
+        job = LockJob(cell, self._needs(point), as_of, config.limits, locker)
+        return sources.lock_request(job, request)
+
+    def _torch(self, point: Point) -> str | None:
+        asked = point.torch or self._request.torch
+        held = next((specifier for name, specifier in point.holds if name in TORCH_NAMES), None)
+        if held is None:
+            return asked
+        if held.startswith("=="):
+            return held.removeprefix("==")
+        return f"{asked},{held}" if asked and asked != "latest" and not is_exact(asked) else held
+
+    def _needs(self, point: Point) -> Needs:
+        locks = filter(None, (trial.lock for trial in self.done.values()))
+        by_conda = {pin.name for lock in locks for pin in lock.conda_pins}
+        holds = [(name, specifier) for name, specifier in point.holds if name not in TORCH_NAMES]
+        return Needs(
+            requirements=self._request.requirements,
+            constraints=tuple(name + spec for name, spec in holds if name not in by_conda),
+            conda_requirements=tuple(f"{name} {spec}" for name, spec in holds if name in by_conda),
+        )
+
+    def _preference(self, cell: Cell) -> tuple[bool, bool, Version]:
+        """Among variants: the newest CUDA that this machine can use, else the CPU build."""
+        cuda, host = cell.cuda, self._host
+        usable = bool(
+            cuda
+            and host.gpus
+            and hardware.driver_fit(cuda, host.driver or "", host.os) != "too-old"
+            and all(
+                hardware.toolkit_supports(cuda, gpu.capability or "") is not False
+                for gpu in host.gpus
+            )
+        )
+        return usable, cuda is None, Version(cuda or "0")
+
+    def _newly_omitted(self, lock: Lock) -> str:
+        """A package that only some locks lack would fail the command, and be no one's release."""
+        if self._first_lock is None:
+            self._first_lock = lock
+            for reason in lock.omitted:
+                log.warning("left out of the environment: %s", reason)
+        usual = self._first_lock.omitted
+        if len(lock.omitted) <= len(usual):
+            return ""
+        return "; ".join(reason for reason in lock.omitted if reason not in usual)
+
+    def _build_and_run(self, point: Point, lock: Lock) -> Trial:
+        try:
+            result = self._run(lock)
+        except UninstallableError as error:
+            return Trial(point, "skip", error.cause, lock)
+        if result.outcome == "error":
+            if result.reason.startswith("can't start"):
+                remedy = "Check its name, or add the package that provides it with --with."
+                raise InputError(result.reason, remedy=remedy)
+            raise ToolError(f"the command could not be run: {result.reason}", where=point)
+        if result.outcome == "pass":
+            return Trial(point, "good", lock=lock)
+        mark: Mark = "skip" if _ASKS_TO_SKIP.match(result.reason) else "bad"
+        return Trial(point, mark, result.reason, lock, result.log)
+
+    def _run(self, lock: Lock) -> ProbeResult:
+        with self._store.lease(lock) as shared, self._store.private_copy(shared) as environment:
+            (result,) = run_probes(
+                [self._probe],
+                environment,
+                self._host,
+                variables=probe_variables(environment, scrub=True),
+                timeout=self._config.probe_timeout,
+            )
+        return result

@@ -1,0 +1,167 @@
+"""The scheduled workflow's last work: merge the shards, judge them, and extend the history."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from torchproof._ci import history
+from torchproof._ci.fanout import Job
+from torchproof._ci.schedule import BUNDLE, LOCKS, RESULTS, Remark, Schedule, read_schedule
+from torchproof._config.load import load_config
+from torchproof._errors import ExitCode, InputError, worst
+from torchproof._model.config import Config
+from torchproof._model.result import FAILURES, CellResult, Run, strength
+from torchproof._model.table import summarise
+from torchproof._records.facts import add_facts, read_facts
+from torchproof._records.runs import read_run, read_runs, write_run
+from torchproof._report.changes import changes_as_markdown
+from torchproof._report.markup import escape
+from torchproof._report.report import write_report
+from torchproof._table.change import Change
+from torchproof._table.diff import compare
+
+# With the diff's own cap, these keep a summary within GitHub's 1 MiB.
+_MOST_LINES, _MOST_BYTES = 30, 500
+_STATUS = {
+    ExitCode.OK: "nothing counts as a failure",
+    ExitCode.PROBLEM_FOUND: "failed",
+    ExitCode.BAD_INPUT: "a config can't be used",
+    ExitCode.COULD_NOT_WORK: "incomplete",
+}
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Merged:
+    summary: str
+    status: ExitCode
+    site: Path
+
+
+def merge_shards() -> Merged:
+    schedule = read_schedule()
+    configs = {name: load_config(Path(name)) for name in schedule.configs}
+    shared = configs[schedule.configs[0]]
+    records, parent = history.Records(list(configs.values()), Path.cwd()), history.latest_commit()
+    _restore(schedule, records, parent, shared.reports)
+    runs = {job: list(_handed_in(job)) for job in schedule.jobs}
+    earlier = _record([run for of_job in runs.values() for run in of_job], schedule, shared.reports)
+    remarks = [*schedule.remarks, *(gap for job in runs for gap in _gaps(job, runs[job]))]
+    changes: list[Change] = []
+    codes = []
+    for name, config in configs.items():
+        own = [run for job in runs if job.config == name for run in runs[job]]
+        changed = list(_changes(earlier, own))
+        if config.fail_on != "never" and any(change.kind == "regression" for change in changed):
+            codes.append(ExitCode.PROBLEM_FOUND)
+        remarks += _verdicts(config, own)
+        changes += changed
+    table = write_report(shared, site=True)
+    label = f"{schedule.planned:%Y%m%dT%H%M%SZ}"
+    history.bundle_next_commit(records, parent, f"Record the run {label}", BUNDLE)
+    status = worst([*codes, *(remark.code for remark in remarks)])
+    reported = f"Shards that reported: {sum(map(bool, runs.values()))} of {len(runs)}."
+    parts = [f"## torchproof: {_STATUS[status]}", f"{reported} {escape(summarise(table))}"]
+    parts += [*_sections(remarks), changes_as_markdown(list(dict.fromkeys(changes)), label)]
+    return Merged("\n\n".join(parts), status, shared.reports / "site")
+
+
+def _restore(
+    schedule: Schedule, records: history.Records, commit: str | None, reports: Path
+) -> None:
+    committed_facts = read_facts(reports)
+    history.restore(records, commit)
+    records.unpack(LOCKS)
+    if commit != schedule.history:  # an old run is being repeated, and must not undo newer locks
+        history.restore(records, commit)
+    add_facts(reports, committed_facts)
+
+
+def _handed_in(job: Job) -> Iterator[Run]:
+    """A file that is no whole run leaves its cells unreported, which the summary then says."""
+    for path in sorted((RESULTS / job.name / "runs").glob("*.json")):
+        try:
+            run = read_run(path)
+        except InputError as error:
+            log.warning("%s", error)
+            continue
+        if cells := tuple(result for result in run.cells if result.id in job.cells):
+            yield replace(run, cells=cells)
+
+
+def _record(new: Sequence[Run], schedule: Schedule, reports: Path) -> list[Run]:
+    """Returns the runs from before this one, which are the same if the merge is repeated."""
+    known = {run.id: run for run in read_runs(reports)}
+    for run in new:
+        if known.pop(run.id, None) is None:  # a shard may not rewrite history
+            write_run(reports, run)
+    return [run for run in known.values() if run.started < schedule.planned]
+
+
+def _gaps(job: Job, runs: Sequence[Run]) -> Iterator[Remark]:
+    who = f"{job.name} ({job.config}, on {', '.join(job.runner.labels)})"
+    reported = {result.id for run in runs for result in run.cells}
+    if missing := [cell for cell in job.cells if cell not in reported]:
+        what = "stopped early" if runs else "never reported"
+        text = f"{who} {what}; no result for {len(missing)} of {len(job.cells)} cells"
+        yield Remark("Incomplete shards", f"{text}: {', '.join(missing)}", ExitCode.COULD_NOT_WORK)
+    if job.runner.gpu and any(not run.host.gpus for run in runs):
+        yield Remark("Incomplete shards", f"{who} found no GPU", ExitCode.COULD_NOT_WORK)
+
+
+def _changes(earlier: Sequence[Run], runs: Sequence[Run]) -> Iterator[Change]:
+    """Like hosts' shards are compared as one run, since each comparison reads all the history."""
+    by_host = defaultdict(list)
+    for run in runs:
+        by_host[run.host.id].append(run)
+    for alike in by_host.values():
+        joined = replace(alike[0], cells=tuple(result for run in alike for result in run.cells))
+        for change in compare(earlier, joined):
+            yield replace(change, summary=change.summary + _on_cards(joined))
+
+
+def _verdicts(config: Config, runs: Sequence[Run]) -> Iterator[Remark]:
+    best: dict[str, int] = defaultdict(int)
+    for run in runs:
+        for result in run.cells:
+            name = result.id + _on_cards(run)
+            best[result.id] = max(best[result.id], strength(result.evidence))
+            if failed := [probe.name for probe in result.probes if probe.outcome in FAILURES]:
+                code = ExitCode.PROBLEM_FOUND if config.fail_on == "failure" else ExitCode.OK
+                heading = f'Failing cells (fail-on = "{config.fail_on}")'
+                yield Remark(heading, f"{name}: {', '.join(failed)}", code)
+            if trouble := _trouble(result):
+                yield Remark("Not fully tested", f"{name}: {trouble}", ExitCode.COULD_NOT_WORK)
+    for cell, evidence in best.items():
+        if strength("cpu") <= evidence < strength(config.require):
+            text = f'{cell}: no runner gave the "{config.require}" evidence that is required'
+            yield Remark("Not fully tested", text, ExitCode.COULD_NOT_WORK)
+
+
+def _trouble(result: CellResult) -> str:
+    errors = [f"{p.name}: {p.reason}" for p in result.probes if p.outcome == "error"]
+    if errors or result.verdict == "untested":
+        return result.note or "; ".join(errors) or "no probe ran"
+    return ""
+
+
+def _on_cards(run: Run) -> str:
+    cards = sorted({gpu.name for gpu in run.host.gpus})
+    return f" (on {', '.join(cards)})" if cards else ""
+
+
+def _sections(remarks: Sequence[Remark]) -> Iterator[str]:
+    sections = defaultdict(list)
+    for remark in dict.fromkeys(remarks):
+        line = escape(remark.text).encode()
+        cut = line[:_MOST_BYTES].decode(errors="ignore") + ("…" if line[_MOST_BYTES:] else "")
+        sections[remark.heading].append(f"- {cut}")
+    for heading, lines in sections.items():
+        if len(lines) > _MOST_LINES:
+            lines[_MOST_LINES:] = [f"- and {len(lines) - _MOST_LINES} more"]
+        yield "\n".join([f"### {escape(heading)}", "", *lines])

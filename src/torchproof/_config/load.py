@@ -1,0 +1,160 @@
+"""Finds the config, and reads its settings."""
+
+import os
+import re
+from collections.abc import Callable
+from datetime import date
+from pathlib import Path
+from typing import Any, get_args
+from urllib.parse import urlsplit
+
+from torchproof._config.matrix import MATRIX_KEYS, read_exclusions, read_requests
+from torchproof._config.section import Table
+from torchproof._errors import InputError, suggest
+from torchproof._model.config import Config, FailOn, LockerName, Mirrors, Require, Slurm
+from torchproof._model.size import parse_size
+from torchproof._system.files import read_text, shown
+
+MAX_CONFIG_BYTES = 2**20
+
+SETTINGS = (
+    *("envs", "reports", "name", "fail-on", "require"),
+    *("locker", "as-of", "limits", "disk-budget", "probe-timeout"),
+)
+_TABLES = ("matrix", "cell", "exclude", "indexes", "slurm")
+_HOMES = dict.fromkeys(SETTINGS, "above the first table") | dict.fromkeys(
+    MATRIX_KEYS, "under [matrix]"
+)
+
+
+def load_config(path: Path | None) -> Config:
+    path = Path(os.path.abspath(path or _default_path()))
+    root = _root_table(path)
+    root.allow((*SETTINGS, *_TABLES), _HOMES)
+    folder = path.parent
+    return Config(
+        path,
+        envs=_folder(root, "envs", folder),
+        reports=_folder(root, "reports", folder),
+        requests=read_requests(root, folder, _HOMES),
+        exclusions=read_exclusions(root, _HOMES),
+        name=root.one("name", _name) or "",
+        fail_on=root.one("fail-on", _choice(FailOn)) or "failure",
+        require=root.one("require", _choice(Require)) or "cpu",
+        mirrors=_mirrors(root.table("indexes"), folder),
+        locker=root.one("locker", _choice(LockerName)),
+        as_of=root.one("as-of", _date),
+        limits=root.flag("limits", True),
+        disk_budget=root.one("disk-budget", _size),
+        probe_timeout=root.number_at("probe-timeout", least=1),
+        slurm=_slurm(root.table("slurm")),
+    )
+
+
+def load_mirrors(path: Path | None) -> Mirrors:
+    """Only `[indexes]`, for a command that needs no config and honours one that is there."""
+    path = path or find_config()
+    return _mirrors(_root_table(path).table("indexes"), path.parent) if path else Mirrors()
+
+
+def find_config() -> Path | None:
+    """The config of the current folder, if it has one."""
+    own, project = Path("torchproof.toml"), Path("pyproject.toml")
+    if own.exists():
+        return own
+    return project if holds_config(project) else None
+
+
+def holds_config(pyproject: Path) -> bool:
+    text = read_text(pyproject) if pyproject.is_file() else ""
+    if "torchproof" not in text:
+        return False
+    return "torchproof" in Table.parse(text, shown(pyproject)).table("tool")
+
+
+def _default_path() -> Path:
+    if path := find_config():
+        return path
+    raise InputError(
+        "this folder has no torchproof.toml, and no [tool.torchproof] in a pyproject.toml",
+        remedy="Run `torchproof init`, or name a config with --config.",
+    )
+
+
+def _root_table(path: Path) -> Table:
+    document = Table.parse(read_text(Path(shown(path)), limit=MAX_CONFIG_BYTES), shown(path))
+    if "torchproof" in document.table("tool"):
+        return document.table("tool").table("torchproof")
+    if path.name == "pyproject.toml":
+        raise InputError(
+            "it has no [tool.torchproof] table",
+            where=shown(path),
+            remedy="Run `torchproof init`, or name a config with --config.",
+        )
+    return document
+
+
+def _folder(root: Table, key: str, base: Path) -> Path:
+    folder = Path(os.path.normpath(base / os.path.expanduser(root.one(key, str) or key)))
+    if folder.exists() and not folder.is_dir():
+        raise root.error(key, f"{shown(folder)} is a file", f"Set `{key}` to a folder.")
+    return folder
+
+
+def _mirrors(table: Table, base: Path) -> Mirrors:
+    def address(text: str) -> str:
+        if "://" not in text and (base / text).is_dir():
+            return (base / text).resolve().as_uri()
+        try:
+            parts = urlsplit(text)
+            if parts.scheme == "file" or (parts.scheme in ("http", "https") and parts.port != 0):
+                return text
+        except ValueError:
+            pass
+        raise InputError("neither an address nor a folder", remedy="Start it with https://.")
+
+    keys = ("pypi", "pytorch", "conda-forge")
+    table.allow(keys, _HOMES)
+    return Mirrors(*(table.one(key, address) for key in keys))
+
+
+def _slurm(table: Table) -> Slurm:
+    table.allow(("partition", "gpus", "minutes", "cpus", "account"), _HOMES)
+    cpus = table.number_at("cpus", least=1)
+    return Slurm(
+        partition=table.one("partition", str),
+        gpus=int(table.number_at("gpus", least=0) or 0),
+        minutes=int(table.number_at("minutes", least=1) or Slurm().minutes),
+        cpus=int(cpus) if cpus else None,
+        account=table.one("account", str),
+    )
+
+
+def _choice(literal: object) -> Callable[[str], Any]:
+    def parse(text: str) -> str:
+        if text not in get_args(literal):
+            raise InputError(f'"{text}" is not allowed', remedy=suggest(text, get_args(literal)))
+        return text
+
+    return parse
+
+
+def _name(text: str) -> str:
+    if not re.fullmatch(r"([A-Za-z0-9][A-Za-z0-9._-]{0,39})?", text):
+        remedy = "Use up to 40 letters, digits, dots, dashes and underscores."
+        raise InputError(f'"{text}" can\'t end a file name on every OS', remedy=remedy)
+    return text
+
+
+def _date(text: str) -> date:
+    try:
+        return date.fromisoformat(text)
+    except ValueError:
+        raise InputError(f'"{text}" is no date', remedy="Write it as 2018-12-31.") from None
+
+
+def _size(text: str) -> int:
+    try:
+        return parse_size(text)
+    except ValueError:
+        raise InputError(f'"{text}" is no size', remedy='Write it as "20GB".') from None

@@ -1,0 +1,1 @@
+"""Finds what is wrong with an existing environment, installing nothing into it."""

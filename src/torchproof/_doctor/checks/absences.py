@@ -1,0 +1,150 @@
+"""Libraries that are absent or damaged, and runtimes that lack what torch needs."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from torchproof._doctor.checks.evidence import import_outcome, lacking, some, whereabouts
+from torchproof._doctor.inventory import Need, Package
+from torchproof._doctor.linking.loader import Missing
+from torchproof._doctor.replay import Replay, Unbound
+from torchproof._doctor.rules import cuda_library
+from torchproof._doctor.subject import Fault, Remark, Subject
+from torchproof._knowledge.faults import finding
+
+_VISUAL_CPP = re.compile(r"(?i)(vcruntime|msvcp|vcomp|concrt)140")
+_RUNTIME_VERSIONS = ("GLIBC_", "GLIBCXX_", "CXXABI_", "GCC_", "GOMP_", "OMP_")
+
+
+def check_missing_libraries(subject: Subject, replay: Replay) -> Iterator[Remark]:
+    absent = [need for need in subject.torch_needs if not need.installed and _is_native(need)]
+    missing = replay.missing
+    if not subject.imported.error:
+        missing = [each for each in missing if each.damaged or cuda_library(each.name)]
+    # torch's own preloading raises this, even for a library that nothing links to.
+    refused = re.search(r"(\S+?)\.so\S* not found in the system path", subject.imported.error)
+    if not missing and not refused:
+        if absent and not subject.imported.error:
+            yield f"torch requires {some(need.spec for need in absent)}, which is not installed."
+        return
+    broken = _incomplete(subject, missing)
+    steps = [subject.commands.reinstall(package) for package in broken]
+    if absent and subject.torch:
+        steps.append(subject.commands.install(subject.torch, *(need.spec for need in absent)))
+    first_use = {each.name: each for each in reversed(missing)}
+    evidence = [
+        *(_describe(subject, each) for each in reversed(first_use.values())),
+        *(f"{need.wanted_by} requires {need.spec}, which is not installed" for need in absent),
+        *(f"{package} is installed, and its files are not whole" for package in broken),
+        import_outcome(subject),
+    ]
+    names = some([*(each.name for each in missing), *([refused[1]] if refused else [])])
+    yield Fault(
+        finding(
+            "missing-library",
+            evidence,
+            summary=f"torch can't load {names}.",
+            remedy=_remedy(missing, has_command=bool(steps)),
+            command=" && ".join(steps),
+        )
+    )
+
+
+def check_missing_modules(subject: Subject) -> Iterator[Remark]:
+    absent = [need for need in subject.torch_needs if not need.installed]
+    if absent and subject.torch and "ModuleNotFoundError" in subject.imported.error:
+        evidence = [f"{need.wanted_by} requires {need.spec}" for need in absent]
+        command = subject.commands.install(subject.torch, *(need.spec for need in absent))
+        yield Fault(
+            finding("missing-package", [*evidence, import_outcome(subject)], command=command)
+        )
+
+
+def check_undeclared_packaging(subject: Subject) -> Iterator[Remark]:
+    """torch_version.py imports packaging, or else pkg_resources, and torch requires neither."""
+    for result in subject.results:
+        if subject.torch and re.search(r"(?s)torch_version\.py.*pkg_resources", result.log):
+            # torch 1.10 knows only the second way, which setuptools 70 removed.
+            wanted = "setuptools<70" if subject.torch.version.startswith("1.10.") else "packaging"
+            yield Fault(
+                finding(
+                    "missing-package",
+                    f"{result.name}: {result.reason}",
+                    summary=f"This torch needs {wanted}, and doesn't declare it.",
+                    remedy=f"Install {wanted}.",
+                    command=subject.commands.install(subject.torch, wanted),
+                )
+            )
+            return
+
+
+def check_runtimes(subject: Subject, replay: Replay) -> Iterator[Remark]:
+    if not subject.imported.error:
+        return
+    if unbound := [each for each in replay.unbound if each.reference.symbol.startswith("iJIT_")]:
+        mkl = subject.inventory.named("mkl")
+        evidence = [*lacking(subject, unbound), *(f"installed: {package}" for package in mkl)]
+        command = subject.commands.install(mkl[0], "mkl<2024.1") if mkl else ""
+        yield Fault(finding("mkl-mismatch", [*evidence, import_outcome(subject)], command=command))
+    if unbound := [u for u in replay.unbound if u.reference.version.startswith(_RUNTIME_VERSIONS)]:
+        yield _old_runtime(subject, replay, unbound)
+
+
+def _old_runtime(subject: Subject, replay: Replay, unbound: Sequence[Unbound]) -> Fault:
+    providers = list(dict.fromkeys(each.provider for each in unbound if each.provider))
+    change = dict.fromkeys(each.route for each in providers if each.route in subject.variables)
+    owners = [subject.inventory.owners(each.path) for each in providers]
+    from_conda = [own[0] for own in owners if own and own[0].manager == "conda"]
+    remedy = command = ""
+    if change:
+        remedy = f"{' and '.join(change)} brings an older runtime than this build needs."
+        command = subject.commands.set_variables(change)
+    elif from_conda:
+        remedy = "Update the environment's own copy of the runtime."
+        newer = dict.fromkeys(f"{package.name}>{package.version}" for package in from_conda)
+        command = subject.commands.install(from_conda[0], *newer)
+    evidence = [
+        f"versions needed and not found: {some(each.reference.version for each in unbound)}",
+        *lacking(subject, unbound),
+        *(f"loaded: {whereabouts(subject, replay.loader, each)}" for each in providers),
+        import_outcome(subject),
+    ]
+    return Fault(finding("system-runtime", evidence, remedy=remedy, command=command), change)
+
+
+def _is_native(need: Need) -> bool:
+    by_name = need.name.startswith(("nvidia-", "cuda-toolkit", "mkl", "intel-", "tbb"))
+    return by_name or need.wanted_by.manager == "conda"
+
+
+def _incomplete(subject: Subject, missing: Sequence[Missing]) -> list[Package]:
+    names = {each.name.rpartition("/")[2].lower() for each in missing}
+    damaged = {each.damaged.resolve() for each in missing if each.damaged}
+    packages = [subject.torch, *(need.installed for need in subject.torch_needs)]
+    return [
+        package
+        for package in filter(None, packages)
+        if any(
+            path.resolve() in damaged or not path.exists()
+            for path in package.binaries
+            if path.name.lower() in names
+            or path in damaged
+            or (cuda_library(path.name) and "system path" in subject.imported.error)
+        )
+    ]
+
+
+def _describe(subject: Subject, missing: Missing) -> str:
+    if missing.damaged:
+        return f"{subject.describe(missing.damaged.resolve())} is cut off, or is no library"
+    requester = subject.describe(missing.requester.path)
+    return f"{missing.name} is nowhere that the loader looks; it is needed by {requester}"
+
+
+def _remedy(missing: Sequence[Missing], *, has_command: bool) -> str:
+    if any(_VISUAL_CPP.match(each.name) for each in missing):
+        return "Install the current Microsoft Visual C++ Redistributable."
+    if has_command:
+        return "Install the packages that should have brought it."
+    if any(cuda_library(each.name) for each in missing):
+        return ""
+    return "No package that torch requires brings it. Install it with the system's package manager."

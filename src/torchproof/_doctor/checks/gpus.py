@@ -1,0 +1,172 @@
+"""Whether this build fits the machine's GPUs and driver."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from torchproof._doctor import observations
+from torchproof._doctor.checks.evidence import some
+from torchproof._doctor.commands import Change
+from torchproof._doctor.rules import DriverError, rules
+from torchproof._doctor.subject import Fault, Remark, Subject
+from torchproof._knowledge import hardware
+from torchproof._knowledge.faults import finding
+from torchproof._model.host import Gpu
+from torchproof._model.result import FAILURES
+
+_NO_DEVICE = 100
+_GPU_PROBES = ("import", "cublas-gemm", "train-step", "nccl-init", "nccl-allreduce")
+
+
+def check_gpus(subject: Subject) -> Iterator[Remark]:
+    host = subject.host
+    if host.gpus and subject.torch_version and not (subject.cuda or subject.cpu_on_purpose):
+        evidence = [f"torch {subject.torch_version} was built without CUDA", _cards(subject)]
+        yield Fault(finding("cpu-only-build", evidence, command=_pick(subject)))
+    if not subject.cuda or not (host.gpus or host.gpu_error):
+        return
+    yield from _check_driver(subject)
+    yield from _check_architectures(subject)
+    yield from _check_start(subject)
+    if len({gpu.name for gpu in host.gpus}) > 1:
+        if failed := subject.failed("nccl-allreduce"):
+            evidence = [_cards(subject), f"nccl-allreduce: {failed[0].reason}"]
+            yield Fault(finding("mixed-gpu-models", evidence))
+        else:
+            yield (
+                f"The GPUs are of different models ({_cards(subject)}). A job across them runs "
+                "at the pace of the slowest; if it hangs, try NCCL_P2P_DISABLE=1."
+            )
+
+
+def architectures(subject: Subject) -> list[str]:
+    """The flags that nvcc was given tell of PTX too, and can be read when the import crashes."""
+    header = subject.torch_file("include/ATen/cuda/CUDAConfig.h")
+    probed = [arch for result in subject.results for arch in result.details.get("archs") or ()]
+    for text in (
+        " ".join(re.findall(r"NVCC_FLAGS_EXTRA (.*)", header)),
+        " ".join(re.findall(r"NVCC architecture flags: (.*)", subject.imported.config)),
+        " ".join([*subject.imported.archs, *probed]),
+    ):
+        if found := re.findall(r"(?<!arch=)(?:sm|compute)_\d+[af]?", text):
+            return list(dict.fromkeys(found))
+    return []
+
+
+def _check_start(subject: Subject) -> Iterator[Remark]:
+    host = subject.host
+    if _worked(subject):
+        return
+    start = observations.start_driver(subject.environment.python, subject.variables, host.os)
+    visible = subject.variables.get("CUDA_VISIBLE_DEVICES")
+    if start.code == 0 or (start.code == _NO_DEVICE and visible in ("", "-1")):
+        return
+    known = rules().driver_error.get(start.code or 0, DriverError(""))
+    answer = f"cuInit returns {start.code}, {start.name or known.name}"
+    facts = {
+        f"{answer}: {start.text}".rstrip(":, "): start.code,
+        f"the driver's library could not be started: {start.text}": not start.code,
+        f"loaded: {start.file}": start.file,
+        f"NVML says: {host.gpu_error}": host.gpu_error,
+        f"NVML lists {_cards(subject)}, with driver {host.driver}": host.gpus,
+        f"CUDA_VISIBLE_DEVICES={visible}": visible is not None,
+    }
+    kind = known.kind if start.code else "driver-missing"
+    if "version mismatch" in (host.gpu_error or "").lower():
+        kind = "driver-library-mismatch"
+    elif not host.gpus and not subject.failed(*_GPU_PROBES):
+        # Login nodes and images often have the driver's files and no GPU.
+        yield f"The NVIDIA driver's files are here, and no GPU is: {host.gpu_error}"
+        return
+    change = _without_folder(subject, start.file)
+    found = finding(
+        kind,
+        [line for line, holds in facts.items() if holds],
+        remedy=known.remedy if kind == known.kind else "",
+        command=subject.commands.set_variables(change),
+    )
+    yield Fault(found, change)
+
+
+def _without_folder(subject: Subject, driver: str) -> Change:
+    """Takes the toolkit's stub, or its forward-compatibility driver, off the library path."""
+    folder = Path(driver).parent
+    entries = subject.variables.get("LD_LIBRARY_PATH", "").split(os.pathsep)
+    kept = [entry for entry in entries if Path(entry).resolve() != folder]
+    if kept == entries or not {"stubs", "compat"}.intersection(folder.parts[-3:]):
+        return {}
+    return {"LD_LIBRARY_PATH": os.pathsep.join(kept) or None}
+
+
+def _check_driver(subject: Subject) -> Iterator[Remark]:
+    host, cuda = subject.host, subject.cuda
+    if not host.driver or hardware.driver_fit(cuda, host.driver, host.os) != "too-old":
+        return
+    minimum = hardware.minimum_driver(cuda, host.os)
+    fact = f"the driver is {host.driver}, and CUDA {cuda} needs {minimum} or later"
+    if _worked(subject):
+        yield f"The GPU probes passed, although {fact}: a compatibility package may be in use."
+    else:
+        evidence = [f"torch {subject.torch_version} is built for CUDA {cuda}", fact]
+        yield Fault(finding("driver-too-old", evidence, command=_pick(subject)))
+
+
+def _check_architectures(subject: Subject) -> Iterator[Remark]:
+    host, archs = subject.host, architectures(subject)
+    has = f"torch {subject.torch_version} (CUDA {subject.cuda}) has " + (
+        " ".join(archs) or "no list of architectures"
+    )
+    fits = {_card(gpu): _fit(subject, archs, gpu) for gpu in host.gpus}
+    unfit = [f"no code for {card}" for card, fit in fits.items() if fit is None]
+    compiled = [card for card, fit in fits.items() if fit == "ptx"]
+    only_ptx = [f"only PTX for {card}, which the driver must compile" for card in compiled]
+    if unfit and not _worked(subject):
+        yield Fault(finding("gpu-arch-unsupported", [has, *unfit], command=_pick(subject)))
+    elif compiled and not _worked(subject) and _too_old_for_ptx(subject):
+        shipped = hardware.shipped_driver(subject.cuda, host.os)
+        fact = f"compiling it needs driver {shipped}, and the driver is {host.driver}"
+        yield Fault(finding("driver-too-old", [has, *only_ptx, fact], command=_pick(subject)))
+    elif compiled and any(result.outcome == "timeout" for result in subject.failed(*_GPU_PROBES)):
+        yield Fault(finding("gpu-arch-unsupported", [has, *only_ptx], command=_pick(subject)))
+    elif compiled:
+        yield f"This build has only PTX for {some(compiled)}, so the first GPU call can be slow."
+    if unknown := [card for card, fit in fits.items() if fit == "unknown"]:
+        yield f"Whether this build has code for {some(unknown)} could not be read from its files."
+
+
+def _fit(subject: Subject, archs: list[str], gpu: Gpu) -> str | None:
+    capability = _capability(gpu)
+    if capability and archs:
+        return hardware.arch_support(archs, capability)
+    too_new = capability and hardware.toolkit_supports(subject.cuda, capability) is False
+    return None if too_new else "unknown"
+
+
+def _too_old_for_ptx(subject: Subject) -> bool:
+    return hardware.driver_fit(subject.cuda, subject.host.driver or "", subject.host.os) == "minor"
+
+
+def _worked(subject: Subject) -> bool:
+    """What was seen to work outranks what the tables predict."""
+    probes = [result for result in subject.results if result.name in _GPU_PROBES]
+    used = any(result.gpus_used and result.outcome == "pass" for result in probes)
+    return used and not any(r.outcome in FAILURES for r in probes if "nccl" not in r.name)
+
+
+def _capability(gpu: Gpu) -> str | None:
+    return gpu.capability or hardware.capability_of(gpu.name)
+
+
+def _card(gpu: Gpu) -> str:
+    capability = _capability(gpu)
+    return f"{gpu.name} (sm_{capability.replace('.', '')})" if capability else gpu.name
+
+
+def _cards(subject: Subject) -> str:
+    return ", ".join(dict.fromkeys(map(_card, subject.host.gpus)))
+
+
+def _pick(subject: Subject) -> str:
+    return shlex.join(["torchproof", "pick", "--python", subject.interpreter.minor])

@@ -1,0 +1,95 @@
+"""Remedies as lines to paste, with the installer that this environment really has."""
+
+import re
+import shlex
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from torchproof._doctor.inventory import Package
+from torchproof._index.settings import PYTORCH_INDEX
+from torchproof._model.platform import Os
+
+# New values of variables; None unsets one.
+Change = Mapping[str, str | None]
+
+
+@dataclass(frozen=True)
+class Commands:
+    python: Path
+    has_pip: bool
+    os: Os
+    variables: Mapping[str, str]
+
+    def install(self, like: Package, *specs: str) -> str:
+        """Install with the manager that `like` came from."""
+        if like.manager == "conda":
+            return self._conda("install", like, *specs)
+        return self.pip("install", *specs)
+
+    def reinstall(self, package: Package) -> str:
+        if package.manager == "conda":
+            return self.install(package, "--force-reinstall", pin(package))
+        return self.pip(
+            "install", "--force-reinstall", "--no-deps", pin(package), *index_of(package)
+        )
+
+    def upgrade(self, package: Package, spec: str) -> str:
+        if package.manager == "conda":
+            return self._conda("update", package, package.name)
+        return self.pip("install", "--upgrade", "--force-reinstall", "--no-deps", spec)
+
+    def uninstall(self, *names: str) -> str:
+        return self.pip("uninstall", *(["-y"] if self.has_pip else []), *names)
+
+    def pip(self, verb: str, *arguments: str) -> str:
+        if self.has_pip:
+            return self._line(str(self.python), "-m", "pip", verb, *arguments)
+        uv = "uv" if self._on_path("uv") else find_uv_bin()
+        return self._line(uv, "pip", verb, "--python", str(self.python), *arguments)
+
+    def adapt(self, command: str) -> str:
+        """A log's remedy says `python -m pip`, which may not be this environment's installer."""
+        if not command.startswith("python -m pip install "):
+            return command
+        return self.pip("install", *shlex.split(command)[4:])
+
+    def set_variables(self, change: Change) -> str:
+        return " && ".join(self._assignment(name, value) for name, value in change.items())
+
+    def _assignment(self, name: str, value: str | None) -> str:
+        if self.os == "windows":
+            return f'set "{name}={value or ""}"'
+        return f"export {name}={shlex.quote(value)}" if value else f"unset {name}"
+
+    def _conda(self, verb: str, like: Package, *arguments: str) -> str:
+        known = (self.variables.get("CONDA_EXE"), self.variables.get("MAMBA_EXE"))
+        tools = (*filter(self._on_path, ("conda", "mamba", "micromamba")), *known)
+        tool = next(filter(None, tools), "conda")
+        channel = ("-c", like.channel) if like.channel else ()
+        return self._line(tool, verb, "-y", "-p", str(like.record.parents[1]), *channel, *arguments)
+
+    def _on_path(self, program: str) -> bool:
+        return shutil.which(program, path=self.variables.get("PATH", "")) is not None
+
+    def _line(self, *words: str) -> str:
+        if self.os != "windows":
+            return shlex.join(words)
+        return " ".join(
+            word if re.fullmatch(r"[\w.:\\/+-]+", word) else f'"{word}"' for word in words
+        )
+
+
+def pin(package: Package) -> str:
+    return f"{package.name}=={package.version}"
+
+
+def index_of(package: Package) -> Sequence[str]:
+    """The arguments that reach a build such as 2.1.2+cu118, which only the PyTorch index has."""
+    variant = package.version.partition("+")[2]
+    if not re.fullmatch(r"cpu|cu\d+|rocm[\d.]+|xpu", variant):
+        return ()
+    return ("--index-url", f"{PYTORCH_INDEX}/{variant}")

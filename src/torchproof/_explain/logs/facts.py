@@ -1,0 +1,161 @@
+"""The environment, as a text tells it. The wordings are in facts.toml."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from functools import cache
+from importlib.resources import files
+from string import Template
+from typing import Literal, get_args
+
+import msgspec.toml
+from msgspec import Struct
+
+from torchproof._explain.logs.squeezed import Squeezed, squeeze
+from torchproof._knowledge.hardware import card_named, find_gpus
+
+# printed: by a tool, about this very environment. implied: follows from something printed.
+# said: someone's words, or an install command. guessed: shown, and never reasoned from.
+Trust = Literal["printed", "implied", "said", "guessed"]
+
+_BLOCKS_A_MARKER = 2
+_VALUES_A_FACT = 32
+_ALIASES = {"pytorch": "torch"}
+_NOT_PACKAGES = {"python", "os", "cuda", "driver", "driver_cuda", "nvcc", "nccl", "gpu"}
+_NOT_PACKAGES |= {"cuda_works", "conda_built", "pypi_built"}
+
+
+class Described(Struct, frozen=True):
+    """None where the text doesn't say."""
+
+    python: str | None = None
+    torch: str | None = None
+    cuda: str | None = None  # the build's, or "cpu"
+    os: str | None = None
+    gpus: tuple[str, ...] = ()
+    driver: str | None = None
+    driver_cuda: str | None = None  # the newest CUDA that the driver supports; nothing installed
+    nvcc: str | None = None
+    nccl: str | None = None
+    packages: dict[str, str] = {}
+
+
+class _Wording(Struct, frozen=True, forbid_unknown_fields=True):
+    """Each named group gives the fact of its name; `package` and `version` go together."""
+
+    pattern: str
+    trust: Trust
+    source: str
+    gives: dict[str, str] = {}
+
+
+class _File(Struct, frozen=True, forbid_unknown_fields=True):
+    markers: tuple[str, ...]
+    pattern: dict[str, str]
+    wording: tuple[_Wording, ...]
+
+
+class Facts:
+    """A thread can describe several machines, so every value is kept, with its trust."""
+
+    def __init__(self) -> None:
+        self._values: dict[str, dict[Trust, list[str]]] = {}
+        self._blocks_read: Counter[str] = Counter()
+
+    def read(self, block: Squeezed) -> None:
+        """Of a long log, the start is read, and the first blocks in which each marker occurs."""
+        due = [
+            marker
+            for marker in ("", *map(squeeze, _data().markers))
+            if self._blocks_read[marker] < _BLOCKS_A_MARKER and marker in block.vocabulary
+        ]
+        if not due:
+            return
+        self._blocks_read.update(due)
+        text = re.sub(r"[`*]", "", block.original)
+        for wording, pattern in _wordings():
+            for match in pattern.finditer(text):
+                for name, value in _facts_in(wording, match):
+                    self._add(name, value, wording.trust)
+        for card in find_gpus(text):
+            self._add("gpu", card, "said")
+
+    def all(self, name: str, weakest: Trust = "said") -> list[str]:
+        """The values of the highest trust that has any."""
+        levels = get_args(Trust)
+        known = self._values.get(name, {})
+        found = (known.get(trust) for trust in levels[: levels.index(weakest) + 1])
+        return next(filter(None, found), [])
+
+    def one(self, name: str, weakest: Trust = "said") -> str | None:
+        """The value, if the text agrees with itself. "3.8" agrees with "3.8.10"."""
+        values = self.all(name, weakest)
+        fullest = max(values, key=len, default=None)
+        agree = all(re.match(rf"{re.escape(value)}(?:[.+]|$)", fullest or "") for value in values)
+        return fullest if agree else None
+
+    def described(self) -> Described:
+        def shown(name: str) -> str | None:
+            return self.one(name, "guessed") or next(iter(self.all(name, "guessed")), None)
+
+        packages = {name: shown(name) for name in sorted(self._values.keys() - _NOT_PACKAGES)}
+        return Described(
+            python=shown("python"),
+            torch=shown("torch"),
+            cuda=shown("cuda"),
+            os=shown("os"),
+            gpus=tuple(self.all("gpu")),
+            driver=shown("driver"),
+            driver_cuda=shown("driver_cuda"),
+            nvcc=shown("nvcc"),
+            nccl=shown("nccl"),
+            packages={name: version for name, version in packages.items() if version},
+        )
+
+    def _add(self, name: str, value: str, trust: Trust) -> None:
+        values = self._values.setdefault(name, {}).setdefault(trust, [])
+        if value not in values and len(values) < _VALUES_A_FACT:
+            values.append(value)
+
+
+def _facts_in(wording: _Wording, match: re.Match[str]) -> Iterator[tuple[str, str]]:
+    groups = {name: value for name, value in match.groupdict().items() if value}
+    if package := groups.pop("package", "").lower():
+        package = _ALIASES.get(package, package)
+        groups[package] = groups.pop("version")
+    for name, value in groups.items():
+        if name == "gpu":
+            yield from ((name, card) for card in [_card(value)] if card)
+        elif name in ("conda_built", "pypi_built"):
+            yield name, package
+        else:
+            yield name, _dotted(name, value)
+    if variant := re.search(r"\+(?:cu(\d{2,3})|cpu)", groups.get("torch", "")):
+        yield "cuda", _dotted("cuda", variant[1] or "cpu")
+    yield from wording.gives.items()
+
+
+def _card(name: str) -> str | None:
+    return next(iter(find_gpus(name)), None) or card_named(name)
+
+
+def _dotted(name: str, value: str) -> str:
+    """Tags and paths write CUDA 11.8 as 118, and Python 3.10 as 310."""
+    if not value.isdigit() or name not in ("cuda", "python"):
+        return value
+    return f"{value[:-1]}.{value[-1]}" if name == "cuda" else f"{value[0]}.{value[1:]}"
+
+
+@cache
+def _wordings() -> list[tuple[_Wording, re.Pattern[str]]]:
+    shared = {name: f"(?:{text})" for name, text in _data().pattern.items()}
+    return [
+        (wording, re.compile(Template(wording.pattern).substitute(shared), re.ASCII))
+        for wording in _data().wording
+    ]
+
+
+@cache
+def _data() -> _File:
+    data = files(__package__).joinpath("facts.toml").read_bytes()
+    return msgspec.toml.decode(data, type=_File)

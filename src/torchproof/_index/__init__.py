@@ -1,0 +1,1 @@
+"""Reads package indexes and conda channels, with the user's own settings."""

@@ -1,0 +1,169 @@
+"""Finds conda-forge by the user's settings, and asks it through py-rattler.
+
+py-rattler is imported on use, since most commands never need it.
+"""
+
+import asyncio
+import atexit
+import contextlib
+import functools
+import json
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from torchproof._errors import NetworkError
+from torchproof._index import settings
+from torchproof._model.config import Mirrors
+from torchproof._system import process
+from torchproof._system.files import decode_text, work_dir
+from torchproof._system.redact import hide_secrets
+
+if TYPE_CHECKING:
+    import rattler
+
+Result = TypeVar("Result")
+
+CONDA_FORGE = "conda-forge"
+
+
+def channel_url(mirrors: Mirrors, name: str = CONDA_FORGE) -> str:
+    """Where a channel is, with no final slash. It may hold credentials: never store it."""
+    if name == CONDA_FORGE and mirrors.conda_forge:
+        return _as_url(mirrors.conda_forge)
+    chosen = _conda_settings()
+    for key in ("mirrored_channels", "custom_multichannels"):
+        if isinstance(urls := _entry(chosen, key, name), list) and "://" in str(urls[:1]):
+            return _as_url(urls[0])
+    if base := _entry(chosen, "custom_channels", name) or chosen.get("channel_alias"):
+        return f"{_as_url(base)}/{name}"
+    listed = chosen.get("channels")
+    for channel in map(str, listed if isinstance(listed, list) else ()):
+        if "://" in channel and channel.rstrip("/").endswith(f"/{name}"):
+            return _as_url(channel)
+
+    from rattler import Channel
+
+    return Channel(name).base_url.rstrip("/")
+
+
+def gateway(*urls: str) -> "rattler.Gateway":
+    """Reads channels with the user's certificates and proxies, and caches their listings.
+
+    Pass the channels' addresses: py-rattler writes them into its cache, credentials and all.
+    """
+    from rattler import Client, Config, Gateway
+
+    chosen, connection = _conda_settings(), settings.connection()
+    verify = chosen.get("ssl_verify", True)
+    own_bundle = verify if isinstance(verify, str) and os.path.isfile(verify) else None
+    if bundle := own_bundle or connection.ca_bundle:
+        os.environ.setdefault("SSL_CERT_FILE", bundle)  # py-rattler takes it no other way
+    lines = [f"tls-no-verify = {json.dumps(str(verify).lower() == 'false')}", "[proxy-config]"]
+    for scheme in ("http", "https"):
+        if proxy := _entry(chosen, "proxy_servers", scheme) or connection.proxy:
+            lines.append(f"{scheme} = {json.dumps(proxy)}")
+    client = Client.from_config(Config.from_toml("\n".join(lines)))
+    private = any(hide_secrets(url) != url for url in urls)
+    folder = _passing_folder() if private else work_dir("repodata")
+    return Gateway(folder, client=client)
+
+
+def wait(start: Callable[[], Awaitable[Result]]) -> Result:
+    """Run one py-rattler call to its end, from any thread, and stop it on Ctrl-C."""
+
+    async def watched() -> Result:
+        task = asyncio.ensure_future(start())
+        while not task.done():
+            process.raise_if_cancelled()
+            await asyncio.wait([task], timeout=0.2)
+        return task.result()
+
+    return asyncio.run(watched())
+
+
+def query(url: str, subdirs: list[str], specs: list[str]) -> "list[rattler.RepoDataRecord]":
+    """The channel's packages that match, without their dependencies."""
+    from rattler import Channel, Subdir
+    from rattler.exceptions import GatewayError
+
+    platforms = [Subdir(subdir) for subdir in subdirs]
+    try:
+        found = wait(lambda: gateway(url).query([Channel(url)], platforms, specs, recursive=False))
+    except GatewayError as error:
+        raise unreachable(url, error) from None
+    return [record for records in found for record in records]
+
+
+def unreachable(url: str, error: Exception) -> NetworkError:
+    return NetworkError(
+        f"the channel could not be read: {hide_secrets(' '.join(str(error).split()))}",
+        where=hide_secrets(url),
+        remedy="Check the network and your channel, proxy and certificate settings, then retry.",
+    )
+
+
+@functools.cache
+def _passing_folder() -> Path:
+    """Readable by this user alone, and gone when the process ends."""
+    folder = tempfile.mkdtemp(prefix="torchproof-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
+
+
+def _as_url(location: object) -> str:
+    text = os.path.expandvars(str(location))  # conda expands these, for tokens
+    return text.rstrip("/") if "://" in text else Path(text).expanduser().absolute().as_uri()
+
+
+def _entry(chosen: dict[str, Any], key: str, name: str) -> Any:
+    table = chosen.get(key)
+    return table.get(name) if isinstance(table, dict) else None
+
+
+def _conda_settings() -> dict[str, Any]:
+    merged: dict[str, Any] = {}
+    for path in filter(os.path.isfile, _settings_files()):
+        from ruamel.yaml import YAML
+        from ruamel.yaml.error import YAMLError
+
+        with contextlib.suppress(OSError, YAMLError):
+            content = YAML(typ="safe").load(decode_text(path.read_bytes()))
+            merged |= content if isinstance(content, dict) else {}
+    for prefix in ("CONDA", "MAMBA"):
+        for key in ("channel_alias", "ssl_verify"):
+            if value := os.environ.get(f"{prefix}_{key.upper()}"):
+                merged[key] = value
+        if channels := os.environ.get(f"{prefix}_CHANNELS"):
+            merged["channels"] = [channel.strip() for channel in channels.split(",")]
+    return merged
+
+
+def _settings_files() -> list[Path]:
+    """In conda's and mamba's order, in which later files win."""
+    home, env = Path.home(), os.environ
+    shared = (
+        ["C:/ProgramData/conda"] if sys.platform == "win32" else ["/etc/conda", "/var/lib/conda"]
+    )
+    roots = [env.get("CONDA_ROOT"), env.get("MAMBA_ROOT_PREFIX")]
+    personal = [Path(env.get("XDG_CONFIG_HOME") or home / ".config", "conda"), home / ".conda"]
+
+    def inside(*folders: str | Path | None) -> list[Path]:
+        names = (".condarc", "condarc", ".mambarc")
+        return [
+            path
+            for folder in map(Path, filter(None, folders))
+            for path in (*(folder / name for name in names), *sorted(folder.glob("condarc.d/*")))
+        ]
+
+    return [
+        *inside(*shared, *roots, *personal),
+        home / ".condarc",
+        home / ".mambarc",
+        *inside(env.get("CONDA_PREFIX")),
+        *(Path(env[name]) for name in ("CONDARC", "MAMBARC") if env.get(name)),
+    ]

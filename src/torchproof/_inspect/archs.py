@@ -1,0 +1,59 @@
+"""The GPU architectures of a wheel's own kernels, as cubins (`sm_86`) and PTX (`compute_86`)."""
+
+import re
+import struct
+from zipfile import ZipInfo
+
+from torchproof._inspect.contents import Contents
+
+_ARCH = r"(?:sm|compute)_\d+[af]?"
+# In torch 2.8 and 2.9 no zero byte comes before the list, so only a lone name must have one.
+_ARCH_STRING = re.compile(rf"((?:{_ARCH} )+{_ARCH}|(?<=\0){_ARCH})\0".encode())
+# A fatbin's magic number, version 1 and header size 16; the size of its images follows.
+_FATBIN = struct.pack("<IHH", 0xBA55ED50, 1, 16)
+# An image's kind, header size, payload size and architecture.
+_IMAGE = struct.Struct("<H2xIQ12xI")
+_IMAGE_KINDS = {1: "compute", 2: "sm"}
+
+
+def read_archs(wheel: Contents) -> tuple[str, ...] | None:
+    listed = (
+        _compiler_flags(wheel)
+        or wheel.first_answer(_arch_string, r"torch/lib/(lib)?torch_python\.(so|dll)")
+        # torch 1.0 lists them nowhere. This small library is compiled with the same flags, and
+        # unlike the main one it links in no kernels of NVIDIA's, which have their own lists.
+        or wheel.first_answer(_first_fatbin, r"torch/lib/(lib)?caffe2_detectron_ops_gpu\.(so|dll)")
+    )
+    return tuple(dict.fromkeys(listed.split())) or None
+
+
+def _compiler_flags(wheel: Contents) -> str:
+    """From torch 1.1, a header records the flags that nvcc was given."""
+    header = wheel.text(r"torch/(lib/)?include/ATen/cuda/CUDAConfig\.h")
+    flags = "".join(re.findall(r"#define NVCC_FLAGS_EXTRA (.*)", header))
+    return " ".join(re.findall(rf"(?<!arch=){_ARCH}", flags))
+
+
+def _arch_string(wheel: Contents, entry: ZipInfo) -> str:
+    """From torch 1.6, the very string that `torch.cuda.get_arch_list()` splits."""
+    matches = filter(None, map(_ARCH_STRING.search, wheel.windows(entry)))
+    return next((match[1].decode() for match in matches), "")
+
+
+def _first_fatbin(wheel: Contents, entry: ZipInfo) -> str:
+    library = wheel.whole(entry)
+    start = library.find(_FATBIN)
+    if start < 0:
+        return ""
+    position = start + 16
+    end = position + int.from_bytes(library[start + 8 : position], "little")
+    images = set()
+    while position < end and position + _IMAGE.size <= len(library):
+        kind, header_size, size, arch = _IMAGE.unpack_from(library, position)
+        if kind not in _IMAGE_KINDS or header_size < _IMAGE.size:
+            return ""
+        images.add((-kind, arch))  # cubins first, as torch lists them
+        position += header_size + size
+    if position != end:
+        return ""
+    return " ".join(f"{_IMAGE_KINDS[-kind]}_{arch}" for kind, arch in sorted(images))

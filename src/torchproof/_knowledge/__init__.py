@@ -1,0 +1,1 @@
+"""Facts about torch, GPUs and packages, kept as data, with the one rule that reads each."""

@@ -1,0 +1,46 @@
+"""The kinds of fault, and findings made from them."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from importlib.resources import files
+
+import msgspec.toml
+from msgspec import Struct
+
+from torchproof._model.result import Blame, Finding
+
+
+class Kind(Struct, frozen=True, forbid_unknown_fields=True):
+    id: str
+    blame: Blame
+    summary: str
+    remedy: str
+    source: str
+
+
+@cache
+def kinds() -> Mapping[str, Kind]:
+    data = files(__package__).joinpath("faults.toml").read_bytes()
+    return {kind.id: kind for kind in msgspec.toml.decode(data, type=dict[str, list[Kind]])["kind"]}
+
+
+def finding(
+    id: str,
+    evidence: str | Sequence[str],
+    *,
+    summary: str = "",
+    remedy: str = "",
+    command: str = "",
+    follows_from: str = "",
+) -> Finding:
+    """The kind's own texts stand in where no more exact ones are given."""
+    kind = kinds()[id]
+    return Finding(
+        id=id,
+        blame=kind.blame,
+        summary=summary or kind.summary,
+        evidence=evidence if isinstance(evidence, str) else "\n".join(evidence),
+        remedy=remedy or kind.remedy,
+        command=command,
+        follows_from=follows_from,
+    )

@@ -1,0 +1,192 @@
+"""NVIDIA's cards, toolkits and drivers, and what runs on what. The facts are in hardware.toml."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import cache
+from importlib.resources import files
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from torchproof._model.platform import Os
+
+# Words that may be left out in front of a model: "3090" and "V100" name a card too.
+SERIES = ("rtx", "gtx", "tesla", "quadro", "jetson")
+# Words that say nothing about the model.
+BRANDS = ("nvidia", "geforce", "grid")
+
+_CAPABILITY = re.compile(r"(\d{1,2})\.(\d)|(?:sm|compute)_?(\d{1,2})(\d)[af]?", re.IGNORECASE)
+_ARCH = re.compile(r"(sm|compute)_(\d{1,2})(\d)([af]?)")
+
+
+class _Generation(Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
+    first_toolkit: str
+    last_toolkit: str | None = None
+    cards: tuple[str, ...] = ()
+    unverified_cards: tuple[str, ...] = ()
+
+
+class _Facts(Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
+    capability: dict[str, _Generation]
+    shipped_driver: dict[str, dict[Os, str]]
+    family_driver: dict[str, dict[Os, str]]
+
+
+def known_gpus() -> dict[str, str]:
+    """Each card's display name, and its compute capability."""
+    return {
+        card: capability
+        for capability, generation in _facts().capability.items()
+        for card in generation.cards + generation.unverified_cards
+    }
+
+
+def card_named(name: str) -> str | None:
+    """The display name of the card that `name` stands for.
+
+    Names are cut into runs of letters and runs of digits, so that A10 is no part of A100. The
+    longest known name among those words wins. Failing that, a series is tried in front.
+    """
+    words = [word for word in _words(name) if word not in BRANDS]
+    attempts = [words]
+    if words and words[0] not in (*SERIES, "titan"):  # "RTX 6000", "Titan X": two cards each
+        attempts += [[series, *words] for series in SERIES]
+    for attempt in attempts:
+        for run in _runs(attempt):
+            if card := _cards().get(run):
+                return card
+    return None
+
+
+def capability_of(name: str) -> str | None:
+    """The compute capability of a card, or of "8.6" or "sm_86"."""
+    if given := _CAPABILITY.fullmatch(name.strip()):
+        major, minor = filter(None, given.groups())
+        return f"{int(major)}.{minor}"
+    card = card_named(name)
+    return known_gpus()[card] if card else None
+
+
+def find_gpus(text: str) -> list[str]:
+    """The display names of the cards that free text mentions, each once, in order."""
+    cards = (card_named(mention) for mention in _mentions(text))
+    return list(dict.fromkeys(card for card in cards if card))
+
+
+def arch_support(archs: Sequence[str], capability: str) -> Literal["cubin", "ptx"] | None:
+    """How a build runs on a GPU: as compiled, after the driver compiles its PTX, or not at all."""
+    gpu = _numbers(capability)
+    kinds = set()
+    for arch in filter(None, map(_ARCH.fullmatch, archs)):
+        kind, target, suffix = arch[1], (int(arch[2]), int(arch[3])), arch[4]
+        if suffix == "a":
+            runs = gpu == target
+        elif suffix == "f" or kind == "sm":
+            runs = gpu[0] == target[0] and gpu >= target
+        else:
+            runs = gpu >= target
+        if runs:
+            kinds.add(kind)
+    return "cubin" if "sm" in kinds else "ptx" if kinds else None
+
+
+def first_toolkit(capability: str) -> str | None:
+    generation = _facts().capability.get(capability)
+    return generation.first_toolkit if generation else None
+
+
+def toolkit_supports(cuda: str, capability: str) -> bool | None:
+    """Whether that CUDA can compile for the GPU. A build may still leave the GPU out."""
+    generation = _facts().capability.get(capability)
+    toolkit = _numbers(_release(cuda))
+    if not generation or not toolkit:
+        return None
+    last = _numbers(generation.last_toolkit or "")
+    return _numbers(generation.first_toolkit) <= toolkit and toolkit[: len(last)] <= last
+
+
+def shipped_driver(cuda: str, os: Os) -> str | None:
+    """The driver that came with the toolkit. Compiling the toolkit's PTX needs it."""
+    return _facts().shipped_driver.get(_release(cuda), {}).get(os)
+
+
+def minimum_driver(cuda: str, os: Os) -> str | None:
+    """The oldest driver that runs the toolkit's precompiled kernels."""
+    family = _facts().family_driver.get(cuda.partition(".")[0], {}).get(os)
+    return min(filter(None, [family, shipped_driver(cuda, os)]), key=_numbers, default=None)
+
+
+def driver_fit(cuda: str, driver: str, os: Os) -> Literal["full", "minor", "too-old"] | None:
+    """ "minor" runs cubins, and may not compile PTX. A bare branch, "535", is its newest driver."""
+    minimum, shipped = minimum_driver(cuda, os), shipped_driver(cuda, os)
+    if not minimum or not _numbers(driver):
+        return None
+    if not _at_least(driver, minimum):
+        return "too-old"
+    return "full" if shipped and _at_least(driver, shipped) else "minor"
+
+
+def _at_least(driver: str, needed: str) -> bool:
+    have = _numbers(driver)
+    return have >= _numbers(needed)[: len(have)]
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d{1,9}", version)))
+
+
+def _release(cuda: str) -> str:
+    return ".".join([*cuda.split("."), "0"][:2]) if cuda else ""
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[a-z]+|[0-9]+", name.lower())
+
+
+def _runs(words: list[str]) -> Iterator[tuple[str, ...]]:
+    for length in range(min(len(words), max(map(len, _cards()))), 0, -1):
+        for start in range(len(words) - length + 1):
+            yield tuple(words[start : start + length])
+
+
+_MENTION = re.compile(
+    # After a series or the maker's name, any spelling is a card...
+    r"(?<![A-Za-z0-9])(?i:(?:quadro[ _-])?(?:nvidia|geforce|tesla|quadro|jetson|titan|[gr]tx)"
+    r"(?:[ _-]?(?:geforce|tesla|quadro|jetson|titan|[gr]tx|gt|pro|agx|dgx))*"
+    r"[ _-]?[a-z]{0,6}(?:[ _-]?\d{1,5}[a-z]{0,2})?(?:[ _-]\(?(?:ti|sff|ada|pascal))*)"
+    r"(?![A-Za-z0-9])"
+    # ...and a bare model only in capitals, standing alone: "#L40" and "7F-A100" are not cards.
+    r"|(?<![\w#.:=+\\-])(?:\d{1,2}[xX])?(?P<bare>T4|G?[ABHKLPV]\d{2,4}[GS]?)s?"
+    r"(?![\w=]|[.:]\w|-[0-9A-F]{2,}\b)"
+)
+_HEX_BEFORE = re.compile(r"\b[0-9A-F]{4}:? $")
+_HEX_AFTER = re.compile(r" [0-9A-F]{4}\b")
+# nvidia-smi's table cuts "GeForce RTX 2080 Ti" down to "GeForce RTX 208...".
+_CUT_SHORT = re.compile(r"(?<=TX [1-5][06]\d)\.\.\.")
+
+
+def _mentions(text: str) -> Iterator[str]:
+    text = _CUT_SHORT.sub("0", text)
+    for match in _MENTION.finditer(text):
+        start, end = match.span()
+        if not match["bare"]:
+            yield match[0]
+        elif not _in_hex_dump(text[max(start - 7, 0) : start], text[end : end + 6]):
+            yield match["bare"]
+
+
+def _in_hex_dump(before: str, after: str) -> bool:
+    neighbours = filter(None, [_HEX_BEFORE.search(before), _HEX_AFTER.match(after)])
+    return any(not card_named(neighbour[0]) for neighbour in neighbours)
+
+
+@cache
+def _cards() -> dict[tuple[str, ...], str]:
+    return {tuple(_words(card)): card for card in known_gpus()}
+
+
+@cache
+def _facts() -> _Facts:
+    data = files(__package__).joinpath("hardware.toml").read_bytes()
+    return msgspec.toml.decode(data, type=_Facts)

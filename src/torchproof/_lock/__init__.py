@@ -1,0 +1,1 @@
+"""Brings a config's plan and locks up to date, and exports them."""

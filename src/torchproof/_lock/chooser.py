@@ -1,0 +1,232 @@
+"""Chooses the Python, torch, variant and source that a project's files stand for."""
+
+import functools
+import math
+import sys
+from collections.abc import Callable, Iterable
+
+from msgspec.structs import replace
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from torchproof._catalog.planner import Planner
+from torchproof._errors import NetworkError
+from torchproof._knowledge.companions import companion_version
+from torchproof._model.cell import Cell, Source, cuda_of_variant
+from torchproof._model.config import Request
+from torchproof._model.plan import Answer
+from torchproof._model.spelling import OLDEST_PYTHON
+from torchproof._model.wheels import Target
+from torchproof._project.drafting import make_portable
+from torchproof._project.entries import TORCH_COMPANIONS, Draft, Project
+from torchproof._project.fitting import fit_to_index, lacks_wheel
+from torchproof._project.indexes import Indexes
+from torchproof._project.ranges import anchor, exact_version
+from torchproof._project.relaxing import settle
+from torchproof._project.releases import by_nearness, shared_numbers
+from torchproof._project.wishes import Wishes, wishes_of
+from torchproof._resolve.problem import ConflictError, Needs, Problem, Solution
+from torchproof._system.threads import each
+
+_PYTHONS = [f"3.{minor}" for minor in range(OLDEST_PYTHON.minor, sys.version_info.minor + 8)]
+_PYTHONS_TO_SOLVE = 3
+
+
+class Chooser:
+    def __init__(
+        self,
+        project: Project,
+        request: Request,
+        planner: Planner,
+        solve: Callable[[Problem], Solution],
+        indexes: Indexes,
+    ) -> None:
+        self._project, self._request, self._planner = project, request, planner
+        self._solve, self._indexes = solve, indexes
+        self._wishes = functools.cache(lambda python: wishes_of(project, self._target(python)))
+        self._lookup = functools.cache(lambda python: indexes.lookup(self._target(python)))
+
+    def answer(self) -> Answer:
+        """Python gives way before torch does, since the project's code depends on torch."""
+        asked = self._request.python
+        allowed = [python for python in _PYTHONS if self._wishes(python).allows_python(python)]
+        nearest = self._by_nearness([asked] if asked else _PYTHONS)
+        for pythons in [nearest] if asked else [self._best_first(allowed), nearest]:
+            if found := self._first_that_resolves(pythons):
+                return found
+        absent = self._ask(nearest[0], self._torch(nearest[0]))
+        return self._with_another_torch(nearest) or absent
+
+    def _target(self, python: str) -> Target:
+        return Target(python, self._request.platform)
+
+    def _by_nearness(self, pythons: Iterable[str]) -> list[str]:
+        """To the Python that the files name, or else to this one."""
+        wishes = self._wishes(_PYTHONS[0])
+        hint = wishes.pinned_python or Version(wishes.python_seen or f"3.{sys.version_info[1]}")
+        minor = hint.minor if hint.major == 3 else 0
+
+        def distance(python: str) -> tuple[bool, int, int]:
+            gap = Version(python).minor - minor
+            return not self._wishes(python).allows_python(python), abs(gap), -gap
+
+        return sorted(pythons, key=distance)
+
+    def _best_first(self, pythons: list[str]) -> list[str]:
+        """Old pins have wheels only for the Pythons of their day."""
+
+        def misfits(python: str) -> int:
+            lookup = self._lookup(python)
+            wants = [w for w in self._draft(python).wants if w.role == "require" and not w.url]
+            each(lookup, {want.name for want in wants})
+            return sum(lacks_wheel(want, lookup(want.name)) for want in wants)
+
+        ordered = self._by_nearness(pythons)
+        if len(ordered) < 2 or not misfits(ordered[0]):
+            return ordered
+        return sorted(ordered, key=misfits)
+
+    def _draft(self, python: str) -> Draft:
+        return make_portable(self._project, self._target(python))
+
+    def _first_that_resolves(self, pythons: list[str]) -> Answer | None:
+        """Or else the one that loses the fewest packages; locking it will tell what is wrong."""
+        tried: list[tuple[float, Answer]] = []
+        for python in pythons:
+            found = self._ask(python, self._torch(python))
+            if not found.cells:
+                continue
+            pinned = self._request.torch or exact_version(self._wishes(python).torch)
+            if pinned and (len(pythons) == 1 or any(w.exported for w in self._draft(python).wants)):
+                return found
+            try:
+                found, lost = self._resolved(python, found)
+            except ConflictError:
+                lost = math.inf
+            if not lost:
+                return found
+            tried.append((lost, found))
+            if len(tried) == _PYTHONS_TO_SOLVE:
+                break
+        return min(tried, key=lambda pair: pair[0])[1] if tried else None
+
+    def _resolved(self, python: str, newest: Answer) -> tuple[Answer, float]:
+        """Other pins may call for an older torch. Also counts the packages that were lost."""
+        cell, target, draft = newest.cells[0], self._target(python), self._draft(python)
+        draft.wants = [w for w in draft.wants if not w.url and w.name not in TORCH_COMPANIONS]
+        self._indexes.connect(draft, target)
+        fit_to_index(draft, target, self._lookup(python))
+        wanted = f"=={cell.torch}" if self._request.torch else self._torch_range(python)
+        torch = f"torch{SpecifierSet(wanted) & f'<={cell.torch}'}"
+
+        def attempt(needs: Needs) -> Solution:
+            return self._solve(Problem(python, target.platform, needs, as_of=self._planner.as_of))
+
+        omitted_anyway = len(draft.omitted)
+        base = Needs((torch, *self._request.requirements))
+        solved = Version(settle(draft, base, attempt, self._lookup(python)).versions["torch"])
+        lost = len(draft.omitted) - omitted_anyway
+        if self._request.torch or solved == Version(cell.torch):
+            return newest, lost
+        older = self._ask(python, solved.public)
+        return older if older.cells else newest, lost
+
+    def _torch(self, python: str) -> str:
+        """As the planner takes it."""
+        wanted = self._torch_range(python)
+        pinned = exact_version(wanted)
+        return self._request.torch or (str(pinned) if pinned else wanted or "latest")
+
+    def _torch_range(self, python: str) -> str:
+        """What the files allow, narrowed to the releases that their torchvision goes with."""
+        wishes, releases = self._wishes(python), self._lookup(python)("torch")
+        allowed = releases.matching(wishes.torch)
+        if not self._request.torch:
+            _check_agreement(wishes, releases.matching)
+        for want in self._draft(python).wants:
+            if want.name in TORCH_COMPANIONS and want.specifier:
+                fitting = [v for v in allowed if _goes_with(want.name, want.specifier, v)]
+                allowed = fitting or allowed
+        if allowed == releases.matching(wishes.torch):
+            return wishes.torch
+        return str(SpecifierSet(wishes.torch) & f">={allowed[0]},<={allowed[-1]}")
+
+    def _source(self, wishes: Wishes) -> Source:
+        variant = wishes.variant.value if wishes.variant else ""
+        on_macos = self._request.platform.os == "macos"
+        offered = variant in ("", "cpu") or (variant.startswith("cu") and not on_macos)
+        return self._request.source or ("pytorch" if wishes.pytorch_index and offered else "pypi")
+
+    def _ask(self, python: str, torch: str) -> Answer:
+        wishes = self._wishes(python)
+        source = self._source(wishes)
+        asked = replace(self._request, python=python, torch=torch, source=source, from_files=())
+        try:
+            return self._one_variant(asked, wishes.variant.value if wishes.variant else "")
+        except NetworkError as error:
+            if source != "pytorch" or self._request.source:
+                raise
+            remedy = (
+                f"{wishes.pytorch_index} calls for the PyTorch index. For PyPI's build, "
+                "pass --source pypi; to use a mirror, set `pytorch` under [indexes] in a config."
+            )
+            raise NetworkError(error.cause, where=error.where, remedy=remedy) from None
+
+    def _one_variant(self, asked: Request, variant: str) -> Answer:
+        request = self._request
+        if not request.torch:
+            asked = replace(asked, newest_only=True)
+        if request.cuda:
+            return self._trimmed(self._planner.answer(asked))
+        if asked.source != "pypi" and variant.startswith("c"):
+            found = self._planner.answer(replace(asked, cuda=variant))
+            if found.cells:
+                return self._trimmed(found)
+        found = self._planner.answer(asked)
+        best = sorted(found.cells, key=lambda cell: _distance(cell, variant), reverse=True)
+        cells = {cell.torch: cell for cell in best}.values()
+        return self._trimmed(replace(found, cells=tuple(c for c in found.cells if c in cells)))
+
+    def _trimmed(self, found: Answer) -> Answer:
+        """That the very newest torch lacks a build is no news, unless it was asked for."""
+        return found if self._request.torch or not found.cells else Answer(found.cells)
+
+    def _with_another_torch(self, pythons: list[str]) -> Answer | None:
+        """For a release that this platform never had, or a nightly. Never for a mistyped one."""
+        python = pythons[0]
+        wishes, releases = self._wishes(python), self._lookup(python)("torch")
+        wanted, known = anchor(wishes.torch), releases.matching()
+        if self._request.torch or not wanted or not known:
+            return None
+        unusual = wanted.is_prerelease or wanted.is_postrelease or wanted < known[0]
+        if not (unusual or releases.matching(wishes.torch)):
+            return None
+        if any(self._ask(other, self._torch(other)).cells for other in _PYTHONS):
+            return None  # the Python that was asked for is what stands in the way
+        versions = dict.fromkeys(
+            str(v) if shared_numbers(v, wanted) > 1 else f"=={v.major}.{v.minor}.*"
+            for v in by_nearness(Version(wanted.base_version), known)
+        )
+        pythons = self._best_first([p for p in pythons if wishes.allows_python(p)]) + pythons
+        answers = (self._ask(python, version) for version in versions for python in pythons)
+        return next((found for found in answers if found.cells), None)
+
+
+def _check_agreement(wishes: Wishes, matching: Callable[[str], list[Version]]) -> None:
+    each_exists = all(matching(said.value) for said in wishes.torches)
+    if len(wishes.torches) > 1 and each_exists and not matching(wishes.torch):
+        lines = "\n".join(said.line.note("") for said in wishes.torches)
+        cause = f"no torch fits all of these lines:\n{lines}"
+        raise ConflictError(cause, packages=("torch",), remedy="Change or remove one of them.")
+
+
+def _goes_with(package: str, specifier: str, torch: Version) -> bool:
+    if paired := companion_version(package, str(torch)):
+        return paired in SpecifierSet(specifier)
+    return all(clause.operator in (">", ">=", "!=") for clause in SpecifierSet(specifier))
+
+
+def _distance(cell: Cell, variant: str) -> tuple[bool, float]:
+    """With no wish, the newest CUDA is the nearest."""
+    wanted = float(cuda_of_variant(variant) or 99)
+    return (cell.variant == "cpu") != (variant == "cpu"), abs(float(cell.cuda or 0) - wanted)

@@ -1,0 +1,138 @@
+"""Brings each cell's lock up to date."""
+
+import functools
+import logging
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from torchproof._errors import InputError, TorchproofError
+from torchproof._lock.plan import Plan, make_plan
+from torchproof._lock.state import LockState, lock_state, owner_name
+from torchproof._model.cell import Cell
+from torchproof._model.config import Config, LockerName
+from torchproof._model.lock import Lock, package_moves
+from torchproof._records.lock_text import lock_filename
+from torchproof._records.locks import read_lock, write_lock
+from torchproof._resolve.problem import LockJob, Needs
+from torchproof._store.store import Store
+from torchproof._system.redact import hide_secrets
+from torchproof._system.threads import each
+
+if TYPE_CHECKING:
+    from torchproof._lock.sources import Sources
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class LockOptions:
+    upgrade: bool = False
+    as_of: date | None = None
+    locker: LockerName | None = None
+
+
+@dataclass(frozen=True)
+class Locked:
+    cell: Cell
+    path: Path
+    lock: Lock | None
+    written: bool = False
+    moves: tuple[str, ...] = ()  # against the lock that it replaces
+    error: TorchproofError | None = None
+
+    @property
+    def remarks(self) -> list[str]:
+        if not self.lock:
+            return []
+        omitted = [f"left out: {reason}" for reason in self.lock.omitted]
+        return [*self.lock.notes, *omitted, *(f"moved: {move}" for move in self.moves)]
+
+
+def lock_config(config: Config, options: LockOptions) -> tuple[Plan, list[Locked]]:
+    with Store(config.mirrors).in_use():
+        plan = make_plan(config, anew=options.upgrade or bool(options.as_of), as_of=options.as_of)
+        return plan, lock_cells(plan, plan.cells, options)
+
+
+def lock_cells(plan: Plan, cells: Iterable[Cell], options: LockOptions) -> list[Locked]:
+    """One cell's failure stops no other, and leaves its old lock as it was."""
+    states = [lock_state(plan.config, cell, plan.cells[cell]) for cell in cells]
+    results = {state.cell: Locked(state.cell, state.path, state.lock) for state in states}
+    if due := [state for state in states if _is_due(state, options)]:
+        from torchproof._lock.sources import Sources  # slow to import; reruns don't need it
+
+        sources = Sources(plan.config, refresh=options.upgrade)
+        relock = functools.partial(_relock, plan, sources, options)
+        results |= {done.cell: done for done in each(relock, due, _workers(due))}
+    if any(done.lock for done in results.values()):
+        plan.save()
+    return list(results.values())
+
+
+def _workers(due: Sequence[LockState]) -> int:
+    if any(state.cell.source == "conda-forge" for state in due):
+        return 2  # each conda solve holds the whole channel's listing in memory
+    return min(2 * (os.cpu_count() or 1), 8)
+
+
+def _is_due(state: LockState, options: LockOptions) -> bool:
+    if state.problem or not state.lock:
+        return True
+    other_date = options.as_of is not None and str(options.as_of) != state.lock.as_of
+    other_locker = _locker(state, options.locker) not in (None, state.lock.locker)
+    wanted = options.upgrade or other_date or other_locker
+    if wanted and state.other_owner:
+        log.warning("%s stays as it is: %s owns its lock", state.cell.id, state.other_owner)
+    return wanted and not state.other_owner
+
+
+def _locker(state: LockState, chosen: LockerName | None) -> LockerName | None:
+    return None if state.cell.source == "conda-forge" else chosen
+
+
+def _relock(plan: Plan, sources: "Sources", options: LockOptions, state: LockState) -> Locked:
+    config, cell, old = plan.config, state.cell, state.lock
+    stays_put = old is not None and not options.upgrade and not options.as_of
+    kept_date = date.fromisoformat(old.as_of) if old and old.as_of and stays_put else None
+    job = LockJob(
+        cell,
+        Needs(requirements=state.request.requirements),
+        as_of=options.as_of or config.as_of or kept_date,
+        limits=config.limits,
+        locker=_locker(state, options.locker or config.locker),
+        previous=old if stays_put and (config.as_of is None or kept_date == config.as_of) else None,
+    )
+    again = f" again: {state.problem}" if state.problem and state.path.exists() else ""
+    log.info("locking %s%s", cell.id, again)
+    try:
+        lock = sources.lock_request(job, state.request)
+        if old:
+            sources.refuse_loss_to_an_outage(old, lock)
+    except TorchproofError as error:
+        return Locked(cell, state.path, None, error=error)
+    lock = replace(
+        lock,
+        owner=owner_name(config),
+        inputs=state.inputs,
+        notes=tuple(map(hide_secrets, lock.notes)),
+        omitted=tuple(map(hide_secrets, lock.omitted)),
+    )
+    write_lock(config.envs, lock)
+    before = old or _predecessor(plan, cell)
+    moves = package_moves(before.packages, lock.packages) if before else ()
+    return Locked(cell, state.path, lock, written=True, moves=tuple(moves))
+
+
+def _predecessor(plan: Plan, cell: Cell) -> Lock | None:
+    if cell not in plan.successors:
+        return None
+    try:
+        return read_lock(plan.config.envs / lock_filename(plan.successors[cell]))[0]
+    except InputError:
+        return None

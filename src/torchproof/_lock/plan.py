@@ -1,0 +1,189 @@
+"""Works out a config's cells, from the stored plan where it can and from the indexes otherwise."""
+
+import functools
+import hashlib
+from dataclasses import dataclass, field
+from datetime import date
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from torchproof._catalog.exclude import is_excluded
+from torchproof._errors import InputError, ToolError, TorchproofError
+from torchproof._model.cell import Absent, Cell
+from torchproof._model.config import Config, Mirrors, Request
+from torchproof._model.plan import Answer
+from torchproof._records.locks import read_plan, write_plan
+from torchproof._system.files import shown
+from torchproof._system.threads import each
+
+if TYPE_CHECKING:
+    from torchproof._lock.sources import Sources
+
+_MOST_REASONS = 8
+
+
+@dataclass
+class Plan:
+    config: Config
+    cells: dict[Cell, Request] = field(default_factory=dict)
+    absent: list[Absent] = field(default_factory=list)
+    unanswered: list[Request] = field(default_factory=list)  # never planned, and we were offline
+    failures: list[TorchproofError] = field(default_factory=list)
+    successors: dict[Cell, Cell] = field(default_factory=dict)  # new cell -> the one it replaces
+    answers: dict[str, Answer] = field(default_factory=dict)
+
+    @property
+    def asked_for(self) -> list[Answer]:
+        """The answers to this config's requests; `answers` also keeps other platforms'."""
+        keys = (_key(request, self.config) for request in self.config.requests)
+        return [self.answers[key] for key in keys if key in self.answers]
+
+    def absences(self) -> list[str]:
+        """Why combinations have no build, each reason once."""
+        return list(dict.fromkeys(absent.reason for absent in self.absent))
+
+    def brief_absences(self, most: int) -> list[str]:
+        """The reasons, or only a count where there are more than `most`."""
+        if len(reasons := self.absences()) <= most:
+            return reasons
+        return [f"{len(self.absent)} combinations; `torchproof plan` lists them"]
+
+    def save(self) -> None:
+        write_plan(self.config.envs, self.config.path, self.answers)
+
+
+def stored_plan(config: Config) -> Plan:
+    """What was planned before. Touches no network."""
+    return _assemble(Plan(config, answers=_stored_answers(config)))
+
+
+def make_plan(config: Config, *, anew: bool = False, as_of: date | None = None) -> Plan:
+    """Ranges and "latest" stay as stored unless `anew`. A source that fails keeps what it had."""
+    before = _stored_answers(config)
+    plan = Plan(config, answers=dict(before))
+    open_requests = {
+        key: request
+        for request in config.requests
+        if (key := _key(request, config)) not in before or anew
+    }
+    if open_requests:
+        from torchproof._lock.sources import Sources  # slow to import; reruns don't need it
+
+        sources = Sources(config, as_of=as_of or config.as_of, refresh=anew)
+        replies = each(functools.partial(_ask, sources), open_requests.values())
+        for key, reply in zip(open_requests, replies, strict=True):
+            if isinstance(reply, Answer):
+                plan.answers[key] = reply
+                plan.successors |= _successors(before.get(key, Answer()), reply)
+            elif all(str(reply) != str(known) for known in plan.failures):
+                plan.failures.append(reply)
+    _assemble(plan)
+    if not plan.cells:
+        raise plan.failures[0] if plan.failures else _empty_plan_error(plan)
+    return plan
+
+
+@functools.cache
+def describe_files(request: Request) -> str:
+    """What a request's own dependency files mean, as canonical text."""
+    if not request.from_files:
+        return ""
+    from torchproof._lock.from_files import describe_inputs
+
+    return describe_inputs(request)
+
+
+def mirrors_to_build_from(config: Config) -> Mirrors:
+    """With the mirror that a dependency file names: only there are its credentials."""
+    if not any(request.from_files for request in config.requests):
+        return config.mirrors
+    from torchproof._lock.from_files import mirrors_for
+
+    return mirrors_for(config)
+
+
+def _ask(sources: "Sources", request: Request) -> Answer | TorchproofError:
+    try:
+        return sources.answer(request)
+    except InputError:
+        raise
+    except TorchproofError as error:
+        return error
+
+
+def _key(request: Request, config: Config) -> str:
+    parts: list[object] = [request.platform, request.python, request.torch, request.cuda]
+    parts += [request.source, config.name, config.as_of]
+    if request.from_files:
+        inputs = "\n".join([describe_files(request), *sorted(request.requirements)])
+        parts.append(hashlib.sha256(inputs.encode()).hexdigest()[:12])
+    return " ".join(str(part or "-") for part in parts).rstrip(" -")
+
+
+def _stored_answers(config: Config) -> dict[str, Answer]:
+    """A config that names no OS serves each host, so other platforms' answers are kept too."""
+    keys = {_key(request, config) for request in config.requests}
+    platforms = {str(request.platform) for request in config.requests}
+    return {
+        key: answer
+        for key, answer in read_plan(config.envs, config.path).items()
+        if key in keys or key.partition(" ")[0] not in platforms
+    }
+
+
+def _assemble(plan: Plan) -> Plan:
+    config, cells = plan.config, plan.cells
+    absent: dict[Absent, None] = {}
+    for request in config.requests:
+        answer = plan.answers.get(_key(request, config))
+        if answer is None:
+            plan.unanswered.append(request)
+            continue
+        for cell in answer.cells:
+            if not is_excluded(cell, config.exclusions):
+                cells[cell] = _merged(cell, cells.get(cell, request), request, config)
+        absent |= dict.fromkeys(a for a in answer.absent if not is_excluded(a, config.exclusions))
+    plan.cells = dict(sorted(cells.items(), key=lambda item: item[0].sort_key))
+    plan.absent = list(absent)
+    return plan
+
+
+def _merged(cell: Cell, first: Request, second: Request, config: Config) -> Request:
+    """Two requests can stand for one cell, and then it has one lock and the probes of both."""
+    if (set(first.requirements), first.from_files) != (set(second.requirements), second.from_files):
+        raise InputError(
+            f"{cell.id} is asked for twice, with different requirements",
+            where=shown(config.path),
+            remedy="Move one of them to a config of its own, with a `name`.",
+        )
+    if first.probes == second.probes:
+        return first
+    from torchproof._probing.standalone.built_in import BUILT_IN  # listing cells needs none
+
+    usual = [name for name, entry in BUILT_IN.items() if not entry.on_request]
+    lists = (usual if request.probes is None else request.probes for request in (first, second))
+    return replace(first, probes=tuple(dict.fromkeys(name for names in lists for name in names)))
+
+
+def _successors(old: Answer, new: Answer) -> dict[Cell, Cell]:
+    gone = sorted(set(old.cells) - set(new.cells), key=lambda cell: cell.sort_key)
+    successors = {}
+    for cell in set(new.cells) - set(old.cells):
+        minor = cell.sort_key[0].release[:2]
+        same_minor = [earlier for earlier in gone if earlier.sort_key[0].release[:2] == minor]
+        if gone:
+            successors[cell] = (same_minor or gone)[-1]
+    return successors
+
+
+def _empty_plan_error(plan: Plan) -> ToolError | InputError:
+    reasons = plan.absences()
+    if len(reasons) > _MOST_REASONS:
+        reasons[_MOST_REASONS:] = [f"and {len(reasons) - _MOST_REASONS} more"]
+    remedy = "Change `python`, `torch`, `cuda` or `os` to a combination that has a build."
+    if any(answer.cells for answer in plan.answers.values()) or not reasons:
+        reasons.append("[[exclude]] drops every cell that has a build")
+        remedy = "Narrow or remove an [[exclude]] entry."
+    where = shown(plan.config.path) if plan.config.path.exists() else ""
+    return InputError("\n".join(["the plan has no cells", *reasons]), where=where, remedy=remedy)

@@ -1,0 +1,1 @@
+"""Chooses the best builds for a machine."""

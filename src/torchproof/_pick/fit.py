@@ -1,0 +1,240 @@
+"""All judgement of builds against machines. What uses it only looks up and intersects."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
+from typing import get_args
+
+from msgspec.structs import replace
+from packaging.version import Version
+
+from torchproof._index.settings import PYTORCH_INDEX
+from torchproof._knowledge import hardware
+from torchproof._model.cell import Cell, Source
+from torchproof._model.host import Host
+from torchproof._model.result import FAILURES, Evidence, strength
+from torchproof._model.table import Entry, Observation, Table
+from torchproof._pick.fit_values import NO_GPU, Fit, Guide, Objection, Support
+from torchproof._table.fold import evidence_without_runs
+
+_NEWER_DRIVER = "A newer NVIDIA driver runs more builds."
+_OTHER_INDEX = 'To add the PyTorch index\'s builds to a table, put "pytorch" in its `source`.'
+_OTHER_CUDA = f"Another CUDA variant of the same torch may suit the GPU. {_OTHER_INDEX}"
+
+
+class Record:
+    """What judging one cell needs to know of the rest of the table."""
+
+    def __init__(self, table: Table) -> None:
+        self.hosts = table.hosts
+        self._failed = defaultdict(list)
+        for entry in reversed(table.cells):
+            if entry.state == "failed":
+                self._failed[replace(entry.cell, python="")].append(entry.cell.python)
+
+    def failed_pythons(self, cell: Cell) -> list[str]:
+        return self._failed.get(replace(cell, python=""), [])
+
+
+def guide(table: Table) -> Guide:
+    record = Record(table)
+    seen = {gpu.capability for host in table.hosts.values() for gpu in host.gpus}
+    known = {*hardware.known_gpus().values(), *(hardware.capability_of(c or "") for c in seen)}
+    capabilities = (NO_GPU, *sorted(filter(None, known), key=Version))
+    numbers: dict[Fit, int] = {}
+    cells = []
+    for entry in candidates(table.cells):
+        fits = (assess(entry, capability, record) for capability in capabilities)
+        cells.append((entry.id, tuple(numbers.setdefault(fit, len(numbers)) for fit in fits)))
+    return Guide(capabilities, tuple(numbers), tuple(cells))
+
+
+def candidates(entries: Iterable[Entry]) -> list[Entry]:
+    """The locked cells, in the order in which those of equal evidence are offered."""
+
+    def recency(entry: Entry) -> tuple[Version, int, Version, bool, Version, str]:
+        cell = entry.cell
+        source = -get_args(Source).index(cell.source)
+        cuda = Version(cell.cuda or "0")
+        return Version(cell.torch), source, Version(cell.python), not cell.cuda, cuda, entry.id
+
+    return sorted((entry for entry in entries if entry.lock_digest), key=recency, reverse=True)
+
+
+def assess(entry: Entry, capability: str, record: Record) -> Fit:
+    hosts = record.hosts
+    evidence = _evidence(entry, capability, hosts)
+    support = "passed" if strength(evidence) >= strength("gpu") else _predict(entry, capability)
+    objections = [
+        *_failures(entry, hosts),
+        *(_without_gpu(entry) if capability == NO_GPU else _kernels(entry, capability, support)),
+        *_driver(entry),
+        *_driver_for_gpu(entry, capability),
+        *_glibc(entry),
+        *(Objection(f"its lock is partial: {reason}", fatal=False) for reason in entry.omitted),
+    ]
+    if evidence in ("locked", "inspected") and (pythons := record.failed_pythons(entry.cell)):
+        text = f"the same build failed under Python {', '.join(pythons)}"
+        objections.append(Objection(text, fatal=False))
+    failed_on = [hosts[seen.host] for seen in entry.current if seen.verdict == "fail"]
+    if any(gpu.capability == capability for host in failed_on for gpu in host.gpus):
+        support = "failed"
+    return Fit(evidence, _basis(evidence, capability), support, tuple(objections))
+
+
+def _predict(entry: Entry, capability: str) -> Support:
+    cuda, archs = _cuda(entry), entry.build and entry.build.archs
+    if not cuda or capability == NO_GPU:
+        return "none"
+    if not archs or (_is_jetson(capability) and f"sm_{capability.replace('.', '')}" not in archs):
+        return "unknown"
+    form = hardware.arch_support(archs, capability)
+    if form == "cubin":
+        return "kernels"
+    # torch's PTX does nothing for cuBLAS and cuDNN, which must know the GPU themselves.
+    return "ptx" if form and hardware.toolkit_supports(cuda, capability) else "none"
+
+
+@cache
+def _is_jetson(capability: str) -> bool:
+    """Kernels for a related desktop GPU are not relied on to run on these chips."""
+    cards = [card for card, its in hardware.known_gpus().items() if its == capability]
+    return bool(cards) and all(card.startswith("Jetson") for card in cards)
+
+
+def _evidence(entry: Entry, capability: str, hosts: Mapping[str, Host]) -> Evidence:
+    earned = [_earned(o, capability, hosts[o.host]) for o in entry.current if o.verdict == "pass"]
+    return max([evidence_without_runs(entry.build), *earned], key=strength)
+
+
+def _earned(passed: Observation, capability: str, host: Host) -> Evidence:
+    """A pass on one GPU architecture says nothing about another."""
+    alike = sum(gpu.capability == capability for gpu in host.gpus)
+    # Among mixed cards, the record doesn't tell which ones this setting left to the probes.
+    maybe_hidden = "CUDA_VISIBLE_DEVICES" in host.settings and alike < len(host.gpus)
+    most: Evidence = "cpu" if maybe_hidden or not alike else "gpu" if alike == 1 else "multi-gpu"
+    return min(passed.evidence, most, key=strength)
+
+
+def _basis(evidence: Evidence, capability: str) -> str:
+    if evidence in ("gpu", "multi-gpu"):
+        cards = "a GPU" if evidence == "gpu" else "several GPUs"
+        return f"passed its probes on {cards} of compute capability {capability}"
+    ran = {
+        "cpu": "passed its probes on a CPU",
+        "inspected": "was locked and its files were read, with no probe passed yet",
+        "locked": "was locked, with no probe passed yet",
+    }[evidence]
+    if capability == NO_GPU:
+        return ran
+    return f"{ran}; its fit to the GPU is inferred from the build, not measured"
+
+
+def _failures(entry: Entry, hosts: Mapping[str, Host]) -> Iterator[Objection]:
+    passed_elsewhere = any(seen.verdict == "pass" for seen in entry.current)
+    for seen in entry.current:
+        if failed := [check.name for check in seen.checks if check.outcome in FAILURES]:
+            cause = f" ({seen.findings[0].id})" if seen.findings else ""
+            text = f"failed {', '.join(failed)}{cause}"
+            if passed_elsewhere and _unsuited(entry, hosts[seen.host]):
+                yield Objection(f"{text} on a host whose GPU or driver it can't use", fatal=False)
+            else:
+                yield Objection(text, "The table's page for a failed cell gives cause and fix.")
+
+
+def _unsuited(entry: Entry, host: Host) -> bool:
+    """Whether a failure there only bears out what the other objections already say."""
+    cuda, archs = _cuda(entry), entry.build and entry.build.archs
+    if not cuda or not host.gpus:
+        return False
+    capabilities = [gpu.capability for gpu in host.gpus if gpu.capability]
+    no_kernels = bool(archs and any(not hardware.arch_support(archs, c) for c in capabilities))
+    return no_kernels or hardware.driver_fit(cuda, host.driver or "", host.os) == "too-old"
+
+
+def _without_gpu(entry: Entry) -> Iterator[Objection]:
+    if entry.cell.source == "conda-forge" and entry.cell.cuda:
+        yield Objection("conda installs a CUDA build only where there is an NVIDIA GPU")
+    elif _cuda(entry):
+        yield Objection("a CUDA build: it needs no GPU, but is a larger download", fatal=False)
+
+
+def _kernels(entry: Entry, capability: str, support: Support) -> Iterator[Objection]:
+    cuda = _cuda(entry)
+    if not cuda:
+        yield Objection("a CPU-only build", _cpu_only_advice(entry))
+    elif support == "unknown" and _is_jetson(capability):
+        advice = "NVIDIA publishes its own builds for Jetson."
+        yield Objection(f"it isn't known to run on a Jetson's GPU ({capability})", advice)
+    elif support == "unknown":
+        advice = "`torchproof run` on a machine with this GPU tests such a build."
+        yield Objection("its GPU architectures are unknown", advice)
+    elif support == "none":
+        first = hardware.first_toolkit(capability)
+        why = f", which needs CUDA {first}" if first and Version(cuda) < Version(first) else ""
+        yield Objection(f"no kernels for compute capability {capability}{why}", _OTHER_CUDA)
+    elif support == "ptx":
+        yield from _ptx_only(cuda, capability, hardware.shipped_driver(cuda, entry.cell.os))
+    elif hardware.toolkit_supports(cuda, capability) is False:
+        yield Objection(
+            f"CUDA {cuda} doesn't know compute capability {capability}: the build's kernels "
+            "suit it, but compiling extensions or kernels at run time may fail",
+            fatal=False,
+        )
+
+
+def _ptx_only(cuda: str, capability: str, driver: str | None) -> Iterator[Objection]:
+    only = f"only PTX for compute capability {capability}"
+    if not driver:
+        yield Objection(f"{only}, and the driver that compiles CUDA {cuda} PTX is unknown")
+        return
+    text = f"{only}, and compiling it needs driver {driver} or newer"
+    yield Objection(text, _NEWER_DRIVER, part="driver", minimum=driver)
+    yield Objection(f"{only}, so the first start can take minutes", fatal=False)
+
+
+def _cpu_only_advice(entry: Entry) -> str:
+    if entry.cell.os == "macos":
+        return "No build for macOS uses an NVIDIA GPU."
+    if (entry.cell.os, entry.cell.source) == ("windows", "pypi"):
+        where = f"PyPI's Windows wheels are CPU-only; the CUDA builds are on {PYTORCH_INDEX}."
+        return f"{where} {_OTHER_INDEX}"
+    return ""
+
+
+def _driver(entry: Entry) -> Iterator[Objection]:
+    if not (cuda := _cuda(entry)):
+        return
+    minimum = hardware.minimum_driver(cuda, entry.cell.os)
+    shipped = hardware.shipped_driver(cuda, entry.cell.os)
+    if not minimum:
+        yield Objection(f"the driver that CUDA {cuda} needs is unknown", fatal=False)
+        return
+    text = f"CUDA {cuda} needs driver {minimum} or newer"
+    yield Objection(text, _NEWER_DRIVER, part="driver", minimum=minimum)
+    if shipped and shipped != minimum:
+        text = f"a driver before {shipped} runs its kernels, but may not compile CUDA {cuda} PTX"
+        yield Objection(text, fatal=False, part="driver", minimum=shipped)
+
+
+def _driver_for_gpu(entry: Entry, capability: str) -> Iterator[Objection]:
+    """Not fatal, since the branch is inferred from the first toolkit that knew the GPU."""
+    first = hardware.first_toolkit(capability)
+    if shipped := first and hardware.shipped_driver(first, entry.cell.os):
+        branch = shipped.partition(".")[0]
+        text = f"a GPU of compute capability {capability} itself takes driver {branch} or newer"
+        yield Objection(text, fatal=False, part="driver", minimum=branch)
+
+
+def _glibc(entry: Entry) -> Iterator[Objection]:
+    if glibc := entry.build and entry.build.glibc:
+        advice = "A container with a newer Linux brings a newer glibc."
+        yield Objection(f"its wheel needs glibc {glibc} or newer", advice, True, "glibc", glibc)
+
+
+def _cuda(entry: Entry) -> str | None:
+    """The build's own word outranks its name: a CUDA index also holds stray CPU wheels."""
+    if not entry.build:
+        return entry.cell.cuda
+    cuda = (entry.build.cuda or entry.cell.cuda) if entry.build.has_cuda else None
+    return cuda and ".".join(cuda.split(".")[:2])

@@ -1,0 +1,137 @@
+"""Gathers the machine and the table that `pick` is asked about."""
+
+import difflib
+import logging
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from torchproof._errors import InputError
+from torchproof._knowledge import hardware
+from torchproof._model.cell import Cell
+from torchproof._model.config import Config, Mirrors
+from torchproof._model.platform import Platform, host_platform
+from torchproof._model.table import Table
+from torchproof._pick.shipped import shipped_lock, shipped_table
+from torchproof._records.lock_text import lock_filename, parse_lock
+from torchproof._system.files import read_text, shown, write_atomic
+from torchproof._table.install import lock_command
+
+log = logging.getLogger(__name__)
+
+_MOST_SUGGESTED = 4
+
+
+class Hardware(NamedTuple):
+    gpus: dict[str, str]  # compute capabilities by name
+    driver: str | None
+    glibc: str | None = None
+
+
+def find_hardware(gpus: Sequence[str], driver: str | None, platform: Platform) -> Hardware:
+    """With GPUs named, or another OS, nothing is taken from this machine."""
+    if driver and not re.fullmatch(r"[0-9]{3}(\.[0-9]{1,3}){0,2}", driver):
+        remedy = 'Write it as nvidia-smi shows it, such as "550.54.14", or its branch, "550".'
+        raise InputError(f'"{driver}" is no driver version', where="--driver", remedy=remedy)
+    if gpus or platform != host_platform():
+        names = [name for given in gpus for name in _names_in(given)]
+        return Hardware(dict(_card(name) for name in names if name.lower() != "none"), driver)
+    from torchproof._probing.host import detect_host
+
+    host = detect_host()
+    if host.gpu_error:
+        log.warning("no GPU could be listed (%s); name yours with --gpu", host.gpu_error)
+    cards = {gpu.name: gpu.capability or _card(gpu.name)[1] for gpu in host.gpus}
+    return Hardware(cards, driver or _numbers_of(host.driver), _numbers_of(host.libc))
+
+
+def load_project(config: Path | None) -> tuple[Table, Config | None]:
+    """The config's own table; with none, the one that is shipped."""
+    if config is None:
+        return shipped_table(), None
+    from torchproof._config.load import load_config
+    from torchproof._records.locks import read_all_locks
+    from torchproof._table.load import load_table
+
+    project = load_config(config)
+    locks = read_all_locks(project.envs)
+    if not locks:
+        raise InputError(
+            "there is no lock to pick from",
+            where=shown(project.envs),
+            remedy="Run `torchproof lock`, or leave out --config to use the published table.",
+        )
+    return load_table(locks, project.envs, project.reports, project.mirrors), project
+
+
+def save_lock(cell: Cell, folder: Path, project: Config | None) -> tuple[Path, str]:
+    """Where the cell's lock was written, and the command that installs it."""
+    path = folder / lock_filename(cell)
+    text = read_text(project.envs / path.name) if project else shipped_lock(cell.id)
+    if cell.source == "conda-forge":  # conda's tools need addresses, and so the network
+        from torchproof._lock.export import export_lock, install_command
+
+        lock, _ = parse_lock(text, path)
+        path = export_lock(lock, folder, project.mirrors if project else Mirrors())
+        return path, install_command(lock, str(path))
+    if not path.exists():
+        write_atomic(path, text)
+    elif read_text(path) != text:
+        raise InputError(
+            "a different file of this name is there, and stays",
+            where=shown(path),
+            remedy="Move it away, or give another --output folder.",
+        )
+    return path, lock_command(cell, str(path))
+
+
+def _names_in(given: str) -> list[str]:
+    """The models in a list such as "4xA100, T4". The site's machine.js reads the same lists."""
+    parts = (part.strip() for part in re.split(r"[,+;&]| and |\b ?/ ?\b", given))
+    if names := [re.sub(r"^\d{1,2} ?[xX] ?(?=\w)", "", part) for part in parts if part]:
+        return names
+    raise InputError("it is empty", where="--gpu", remedy='Name a model, or write "none".')
+
+
+def _card(name: str) -> tuple[str, str]:
+    if capability := hardware.capability_of(name):
+        card = hardware.card_named(name)
+        if card and any(_is_other_card(word, capability) for word in name.split()):
+            remedy = "Give each model its own --gpu."
+            raise InputError(f'"{name}" names several GPUs', where="--gpu", remedy=remedy)
+        if not hardware.first_toolkit(capability):
+            log.warning(
+                "no known GPU has compute capability %s; it is not nvidia-smi's CUDA Version",
+                capability,
+            )
+        return f"{card} ({capability})" if card else f"compute capability {capability}", capability
+    close = " or ".join(f'"{card}"' for card in _similar_cards(name.lower()))
+    guess = f"Did you mean {close}? " if close else ""
+    raise InputError(
+        f'"{name}" is not an NVIDIA GPU that torchproof knows',
+        where="--gpu",
+        remedy=f'{guess}A compute capability such as "8.6" is accepted too: '
+        "`nvidia-smi --query-gpu=compute_cap --format=csv` prints it.",
+    )
+
+
+def _is_other_card(word: str, capability: str) -> bool:
+    card = re.search(r"\d", word) and hardware.card_named(word)
+    return bool(card and hardware.known_gpus()[card] != capability)
+
+
+def _similar_cards(name: str) -> list[str]:
+    words = set(name.replace("-", " ").split()) - set(hardware.BRANDS)
+    fuller = [c for c in hardware.known_gpus() if words <= set(c.lower().split())]
+    if 0 < len(fuller) <= _MOST_SUGGESTED:  # "RTX 6000" is part of three cards' names
+        return fuller
+    cards = {s.lower(): card for card in hardware.known_gpus() for s in (card.split()[-1], card)}
+    swapped = [spelling for spelling in cards if sorted(spelling) == sorted(name)]
+    close = swapped or difflib.get_close_matches(name, cards)
+    return list(dict.fromkeys(cards[spelling] for spelling in close))
+
+
+def _numbers_of(version: str | None) -> str | None:
+    found = re.search(r"[0-9]+(\.[0-9]+)*", version or "")
+    return found[0] if found else None

@@ -1,0 +1,69 @@
+"""Describes the machine that this process runs on."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from torchproof._errors import ToolError
+from torchproof._model.host import Host
+from torchproof._model.platform import host_platform
+from torchproof._probing.standalone.machine import Card, Listing, ask_nvidia_smi, describe_host
+from torchproof._system import process
+
+_SMI_SECONDS = 60  # a driver that is not kept loaded takes seconds for each GPU
+
+
+def detect_host() -> Host:
+    platform = host_platform()
+    listing = Listing() if platform.os == "macos" else _ask_nvml()
+    if platform.os != "macos" and not listing.cards:
+        second = ask_nvidia_smi(_call)
+        listing = second if second.cards or not listing.error else listing
+    fields = {"os": platform.os, "arch": platform.arch, **describe_host(listing)}
+    return msgspec.convert(fields, Host)
+
+
+def _ask_nvml() -> Listing:
+    import pynvml
+
+    driver = None
+    try:
+        pynvml.nvmlInit()
+        try:
+            driver = str(pynvml.nvmlSystemGetDriverVersion())
+            cards = []
+            for index in range(pynvml.nvmlDeviceGetCount()):
+                # A scheduler keeps other jobs' GPUs from us, and from CUDA too.
+                with contextlib.suppress(pynvml.NVMLError_NoPermission):
+                    cards.append(_card(pynvml, pynvml.nvmlDeviceGetHandleByIndex(index)))
+            return Listing(driver, cards)
+        finally:
+            pynvml.nvmlShutdown()
+    except pynvml.NVMLError_LibraryNotFound:
+        return Listing()
+    except pynvml.NVMLError as error:
+        return Listing(driver, error=str(error))
+
+
+def _card(nvml: Any, handle: object) -> Card:
+    capability = memory = None
+    partitioned = False
+    # Old drivers lack these calls, and GPUs with unified memory have no size.
+    with contextlib.suppress(nvml.NVMLError):
+        capability = "{}.{}".format(*nvml.nvmlDeviceGetCudaComputeCapability(handle))
+    with contextlib.suppress(nvml.NVMLError):
+        memory = nvml.nvmlDeviceGetMemoryInfo(handle).total // 2**20
+    with contextlib.suppress(nvml.NVMLError):
+        partitioned = nvml.nvmlDeviceGetMigMode(handle)[0] == nvml.NVML_DEVICE_MIG_ENABLE
+    uuid, name = nvml.nvmlDeviceGetUUID(handle), nvml.nvmlDeviceGetName(handle)
+    return Card(uuid, name, capability, memory, partitioned)
+
+
+def _call(argv: Sequence[str]) -> tuple[int, str]:
+    try:
+        done = process.run(argv, timeout=_SMI_SECONDS, merge_stderr=True)
+    except ToolError as error:
+        return 1, error.cause
+    return done.returncode, "nvidia-smi did not answer" if done.timed_out else done.stdout

@@ -1,0 +1,147 @@
+"""Runs an environment's probes: the import, the other built-in ones at once, then the user's."""
+
+import contextlib
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Generator, Mapping, Sequence
+from concurrent.futures import as_completed
+from pathlib import Path
+from typing import NamedTuple
+
+import filelock
+import msgspec
+import psutil
+
+from torchproof._model.environment import Environment
+from torchproof._model.host import Host
+from torchproof._model.result import ProbeResult
+from torchproof._probing.launching import launch
+from torchproof._probing.selection import probes_folder
+from torchproof._probing.standalone.attempt import (
+    Bench,
+    Seen,
+    attempt,
+    scratch_folder,
+    without_running,
+)
+from torchproof._probing.standalone.built_in import BUILT_IN, EXCHANGE, IMPORT, Probe
+from torchproof._probing.standalone.machine import gpus_present
+from torchproof._probing.standalone.variables import activated
+from torchproof._system import process, threads
+from torchproof._system.files import cache_dir
+
+_MOST_AT_ONCE = 8
+_BYTES_A_PROBE = 2**30
+
+
+class Exchange(NamedTuple):
+    """Where cells leave checkpoints for one another: a subfolder each, named by its id."""
+
+    folder: Path
+    writer: str
+    peers: Sequence[str]
+
+
+def probe_variables(environment: Environment, *, scrub: bool) -> dict[str, str]:
+    """With `scrub`, a result describes the lock alone. Without, nothing is written into it."""
+    return activated(
+        os.environ, environment.root, environment.python, environment.kind, scrub=scrub
+    )
+
+
+def run_probes(
+    probes: Sequence[Probe],
+    environment: Environment,
+    host: Host,
+    *,
+    variables: Mapping[str, str],
+    timeout: float | None = None,
+    exchange: Exchange | None = None,
+    on_result: Callable[[ProbeResult], None] | None = None,
+    private_paths: bool = False,
+) -> tuple[ProbeResult, ...]:
+    """Results in the order of `probes`. With `private_paths` they name real folders."""
+    if exchange is not None:
+        arguments = (str(exchange.folder.absolute()), exchange.writer, *exchange.peers)
+        probes = [
+            probe._replace(argv=probe.argv + arguments) if probe.name == EXCHANGE else probe
+            for probe in probes
+        ]
+    results = {}
+    with scratch_folder() as scratch:
+        bench = Bench(
+            environment.python,
+            variables,
+            probes_folder(),
+            scratch,
+            gpus_present(len(host.gpus), host.gpu_error),
+            timeout,
+            None if private_paths else _places(environment, exchange),
+            launch,
+        )
+        with contextlib.closing(_as_they_finish(probes, bench)) as finished:
+            for seen in finished:
+                results[seen.name] = msgspec.convert(seen._asdict(), ProbeResult)
+                if on_result:
+                    on_result(results[seen.name])
+    return tuple(results[probe.name] for probe in probes)
+
+
+def _as_they_finish(probes: Sequence[Probe], bench: Bench) -> Generator[Seen]:
+    imported = None
+    for probe in probes:
+        if probe.name == IMPORT:
+            # Alone, since it also writes the bytecode that the others then only read.
+            imported = attempt(probe, bench)
+            yield imported
+    waiting = []
+    for probe in probes:
+        if skipped := without_running(probe, imported, bench.gpus):
+            yield skipped
+        elif probe.builtin and probe.name != IMPORT:
+            waiting.append(probe)
+    with threads.pool(_at_once()) as pool:
+        waiting.sort(key=lambda probe: -probe.timeout)  # the slow ones first
+        for future in as_completed([pool.submit(_in_turn, probe, bench) for probe in waiting]):
+            yield future.result()
+    for probe in probes:
+        if not probe.builtin:
+            yield _in_turn(probe, bench)
+
+
+def _at_once() -> int:
+    cores = os.cpu_count() or 1
+    if sys.platform == "linux":
+        cores = len(os.sched_getaffinity(0))  # a scheduler may have given us fewer
+    return min(cores, psutil.virtual_memory().available // _BYTES_A_PROBE, _MOST_AT_ONCE)
+
+
+def _in_turn(probe: Probe, bench: Bench) -> Seen:
+    """Probes that may use a GPU take turns, with those of this user's other runs too."""
+    inside_a_probe = "TORCHPROOF_GPUS" in os.environ  # which has the turn already
+    if not bench.gpus or inside_a_probe or (probe.builtin and not BUILT_IN[probe.name].uses_gpu):
+        return attempt(probe, bench)
+    user = "user"  # Windows has a temporary folder for each
+    if sys.platform != "win32":
+        user = str(os.getuid())
+    # Not in the cache, which machines may share.
+    turn = filelock.FileLock(Path(tempfile.gettempdir(), f"torchproof-{user}-gpu.lock"))
+    while True:
+        process.raise_if_cancelled()
+        with contextlib.suppress(filelock.Timeout), turn.acquire(timeout=0.5):
+            return attempt(probe, bench)
+
+
+def _places(environment: Environment, exchange: Exchange | None) -> dict[Path, str]:
+    places = {Path.cwd(): "<project>", cache_dir(): "<cache>"}
+    if exchange is not None:
+        places[exchange.folder.absolute()] = "<exchange>"
+    with contextlib.suppress(OSError):  # a venv's standard library lies with its base interpreter
+        for line in (environment.root / "pyvenv.cfg").read_text("utf-8", "replace").splitlines():
+            key, _, value = (part.strip() for part in line.partition("="))
+            home = Path(value)
+            base = home.parent if home.name == "bin" else home
+            if key == "home" and base != Path("/usr"):
+                places[base] = "<python>"
+    return {**places, environment.root: "<env>"}

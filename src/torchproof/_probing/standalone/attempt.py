@@ -1,0 +1,190 @@
+"""Runs one probe in a process and a temporary folder of its own."""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import stat
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from torchproof._probing.standalone import judging
+from torchproof._probing.standalone.built_in import EXCHANGE, IMPORT, Probe, unmet_need
+from torchproof._probing.standalone.judging import Ended
+from torchproof._probing.standalone.machine import printable
+from torchproof._system.programs import find_program
+from torchproof._system.redact import hide_secrets, publishable
+
+# Workers talk over Unix sockets in the temporary folder, and a socket's path holds 104 bytes.
+_LONGEST_TEMP_PATH = 32
+_FULL_DISK_BYTES = 4 * 2**20
+
+
+class Bench(NamedTuple):
+    """What the probes of one environment share."""
+
+    python: Path
+    variables: Mapping[str, str]
+    probes_folder: Path
+    scratch: Path
+    gpus: int
+    timeout: float | None  # None: each probe's own
+    places: Mapping[Path, str] | None  # labels for folders; None keeps the real paths
+    # Takes the command, variables, folder and timeout. OSError: the command can't be started.
+    launch: Callable[[Sequence[str], Mapping[str, str], Path, float], Ended]
+
+
+class Seen(NamedTuple):
+    """The fields of a `ProbeResult`."""
+
+    name: str
+    outcome: str
+    seconds: float
+    reason: str
+    version: str
+    gpus_used: int = 0
+    details: Mapping[str, Any] = {}
+    log: str = ""
+
+
+@contextlib.contextmanager
+def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
+    if parent is None:
+        parent = Path(tempfile.gettempdir())
+        too_long = len(os.fsencode(parent)) > _LONGEST_TEMP_PATH
+        if too_long and sys.platform != "win32" and os.access("/tmp", os.W_OK):
+            parent = Path("/tmp")
+        folder = Path(tempfile.mkdtemp(prefix="torchproof-", dir=parent))
+    else:
+        folder = Path(tempfile.mkdtemp(prefix="", dir=parent))
+    try:
+        yield folder
+    finally:
+        _remove(folder)
+
+
+def without_running(probe: Probe, imported: Seen | None, gpus: int) -> Seen | None:
+    """The result of a probe that is known beforehand to have nothing to check."""
+    if not probe.builtin or probe.name == IMPORT:
+        return None
+    if imported is not None and imported.outcome != "pass":
+        failed = "could not be tried" if imported.outcome == "error" else "failed"
+        reason = f"import torch {failed}"
+    elif probe.name == EXCHANGE and not probe.argv[2:]:
+        reason = "no other cells to exchange with"
+    else:
+        reason = unmet_need(probe.name, imported.details if imported else {}, gpus)
+    return Seen(probe.name, "skipped", 0.0, reason, probe.version) if reason else None
+
+
+def attempt(probe: Probe, bench: Bench) -> Seen:
+    try:
+        with scratch_folder(bench.scratch) as folder:
+            return _attempt_in(folder, probe, bench)
+    except OSError as error:
+        reason = _cleaner(probe, bench, bench.scratch)(str(error))
+        return Seen(probe.name, "error", 0.0, judging.short_reason(reason), probe.version)
+
+
+def _attempt_in(folder: Path, probe: Probe, bench: Bench) -> Seen:
+    timeout = bench.timeout or probe.timeout
+    variables = _variables(folder, probe, bench, timeout)
+    cwd = Path(probe.cwd or folder)
+    argv = [_program(probe.argv[0], bench, cwd), *probe.argv[1:]]
+    ended = bench.launch(argv, variables, cwd, timeout)
+    clean = _cleaner(probe, bench, folder)
+    ended = ended._replace(output=clean(ended.output))
+    report: dict[str, Any] = {}
+    if probe.builtin:
+        with contextlib.suppress(FileNotFoundError, ValueError):
+            report = _each_string(json.loads((folder / "result.json").read_bytes()), clean)
+        outcome, reason = judging.judge_built_in(ended, timeout, report)
+    else:
+        outcome, reason = judging.judge_users(ended, timeout)
+    went_well = outcome in ("pass", "skipped")
+    if not went_well and shutil.disk_usage(bench.scratch).free < _FULL_DISK_BYTES:
+        outcome, reason = "error", f"the disk of the temporary folder is full ({reason})"
+    return Seen(
+        probe.name,
+        outcome,
+        round(ended.seconds, 2),
+        judging.short_reason(reason),
+        probe.version,
+        report.get("gpus_used", 0),
+        report.get("details", {}),
+        "" if went_well else judging.short_log(ended),
+    )
+
+
+def _variables(folder: Path, probe: Probe, bench: Bench, timeout: float) -> dict[str, str]:
+    variables = {
+        **bench.variables,
+        **dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(folder)),
+        "PYTHONFAULTHANDLER": "1",
+        "PYTHONIOENCODING": "utf-8:backslashreplace",
+        "PYTHONUNBUFFERED": "1",  # what was printed before a crash must not die in a buffer
+        "TORCHPROOF_GPUS": str(bench.gpus),
+    }
+    if probe.builtin:
+        variables.pop("PYTHONSAFEPATH", None)  # the probes' helpers lie beside them
+        # Two threads still exercise OpenMP, and leave cores to the probes that run beside this.
+        variables.setdefault("OMP_NUM_THREADS", "2")
+        variables.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+        variables["TORCHPROOF_RESULT"] = str(folder / "result.json")
+        variables["TORCHPROOF_TIMEOUT"] = str(timeout)
+        variables["TORCHPROOF_BYTECODE"] = str(bench.scratch / "bytecode")
+    if bench.python.suffix.lower() == ".exe":
+        # Windows has no signal that asks for a stack, so each Python sets an alarm of its own.
+        hook = str(bench.probes_folder / "_windows")
+        variables["PYTHONPATH"] = os.pathsep.join(filter(None, [hook, variables.get("PYTHONPATH")]))
+        variables["TORCHPROOF_STACK_AT"] = str(time.time() + timeout - min(2, timeout / 4))
+    return variables
+
+
+def _program(name: str, bench: Bench, cwd: Path) -> str:
+    """Windows would search our own PATH and folder, not the child's, so the search is done here."""
+    if re.fullmatch(r"(?i)python3?(\.exe)?", name):
+        return str(bench.python)
+    if os.path.dirname(name):
+        return find_program(name, [str(cwd)]) or str(cwd / name)
+    found = find_program(name, os.get_exec_path(bench.variables))
+    if found is None:
+        raise OSError(f"can't start {name}: it is neither in the environment nor on the PATH")
+    return found
+
+
+def _cleaner(probe: Probe, bench: Bench, folder: Path) -> Callable[[str], str]:
+    if bench.places is None:
+        return lambda text: hide_secrets(printable(text))
+    places = {bench.probes_folder: "<probes>", bench.scratch: "<tmp>", folder: "<tmp>"}
+    if probe.cwd:
+        places[Path(probe.cwd)] = "<project>"
+    places = {**bench.places, **places}
+    return lambda text: publishable(printable(text), places)
+
+
+def _each_string(value: Any, clean: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _each_string(item, clean) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_each_string(item, clean) for item in value]
+    return clean(value) if isinstance(value, str) else value
+
+
+def _remove(folder: Path) -> None:
+    for pause in (0, 0.1, 0.5, 2):  # Windows holds a killed process's files for a moment
+        time.sleep(pause)
+        shutil.rmtree(folder, ignore_errors=True)
+        if not folder.exists():
+            return
+        for parent, folders, files in os.walk(folder):  # what a script made read-only
+            # Only Windows minds a file's mode, and elsewhere the file may be a hard link.
+            for name in folders + (files if sys.platform == "win32" else []):
+                with contextlib.suppress(OSError):
+                    if not Path(parent, name).is_symlink():
+                        Path(parent, name).chmod(stat.S_IRWXU)

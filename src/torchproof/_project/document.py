@@ -1,0 +1,73 @@
+"""One dependency file being read, and what its reader may ask for."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+import msgspec
+
+from torchproof._errors import InputError
+from torchproof._project.entries import Line, Project, Role
+from torchproof._system.redact import hide_secrets
+
+Shape = TypeVar("Shape")
+
+_FILE_URL = re.compile(r"file:[^\s#]*/(?=[^\s/])")
+_ABSOLUTE_PATH = re.compile(r"(?<![^\s=])(?:[A-Za-z]:|~)?[/\\][^\s#]*[/\\](?=[^\s/\\])")
+
+
+class Follower(Protocol):
+    """Reads the files that another file names."""
+
+    root: Path  # the first file's folder
+
+    def include(self, path: Path, line: Line, role: Role) -> None: ...
+
+    def package(self, folder: Path, line: Line, extras: tuple[str, ...]) -> bool:
+        """Reads a folder's static metadata; False where it has none."""
+        ...
+
+
+@dataclass(frozen=True)
+class Document:
+    path: Path
+    label: str  # the path from the first file's folder
+    text: str
+    project: Project
+    follow: Follower
+    role: Role = "require"
+    # Set where another file asks for this folder as a package, as `-e .[gpu]` does.
+    extras: tuple[str, ...] | None = None
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return self.text.split("\n")
+
+    def line(self, number: int, text: str = "") -> Line:
+        return Line(self.label, number, public(" ".join(text.split())))
+
+    def find(self, *words: str, text: str = "") -> Line:
+        """The line of the last word, each sought after the one before: TOML gives no places."""
+        position = 0
+        for word in words:
+            whole_word = re.compile(rf"(?m)^[^#\n]*?((?<![\w-]){re.escape(word)}(?![\w-]))")
+            if found := whole_word.search(self.text, self.text.rfind("\n", 0, position) + 1):
+                position = found.start(1)
+        return self.line(self.text.count("\n", 0, position) + 1, text)
+
+    def error(self, line: Line, cause: str, remedy: str) -> InputError:
+        return InputError(cause, where=f"{self.path}:{line.number}", remedy=remedy)
+
+    def convert(self, value: Any, shape: type[Shape]) -> Shape:
+        try:
+            return msgspec.convert(value, shape)
+        except msgspec.ValidationError as error:
+            cause = str(error).replace("`$.", "`")
+            raise InputError(cause, where=self.path, remedy="Correct that key.") from None
+
+
+def public(text: str) -> str:
+    """Locks are committed, so they quote no secret and no path of someone's machine."""
+    return _ABSOLUTE_PATH.sub(".../", _FILE_URL.sub("file:.../", hide_secrets(text)))

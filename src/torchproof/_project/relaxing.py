@@ -1,0 +1,146 @@
+"""Answers a conflict by loosening what nobody chose. A person's own pins stay, and it is told."""
+
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+from msgspec.structs import replace
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from torchproof._project.entries import TORCH_COMPANIONS, Draft, Want
+from torchproof._project.fitting import Lookup
+from torchproof._project.ranges import anchor, exact_version, from_conda
+from torchproof._resolve.problem import ConflictError, Needs
+
+Result = TypeVar("Result")
+
+MAX_ATTEMPTS = 80
+
+
+def settle(draft: Draft, base: Needs, attempt: Callable[[Needs], Result], lookup: Lookup) -> Result:
+    """The first attempt that meets no conflict. `draft` ends as it was then."""
+    attempts = 1
+    while True:
+        try:
+            return attempt(_needs(draft, base))
+        except ConflictError as conflict:
+            attempts += 1
+            if attempts > MAX_ATTEMPTS or not _relax(draft, conflict, lookup):
+                raise _with_places(conflict, draft) from None
+
+
+def note_outcome(draft: Draft, versions: Mapping[str, str]) -> None:
+    """What only the finished lock can tell."""
+    for name, omission in draft.uncompiled.items():
+        if name in versions:
+            draft.omitted.remove(omission)
+            change = f"{versions[name]} is locked all the same, since another package needs it"
+            draft.notes.append(f"{omission.partition(';')[0]}; {change}")
+    for want in draft.wants:
+        version = versions.get(want.name, "")
+        if want.loosened and version and version not in SpecifierSet(want.loosened):
+            change = f"loosened, and locked at {version}: {want.clash}"
+            draft.notes.append(want.line.note(change))
+
+
+def _needs(draft: Draft, base: Needs) -> Needs:
+    def of_role(role: str) -> tuple[str, ...]:
+        return tuple(w.requirement for w in draft.wants if w.role == role and not w.by_conda)
+
+    for_conda = (f"{want.name} {want.specifier}".strip() for want in draft.wants if want.by_conda)
+    return Needs(
+        requirements=(*base.requirements, *of_role("require")),
+        constraints=(*base.constraints, *of_role("constrain")),
+        overrides=(*base.overrides, *of_role("override")),
+        conda_requirements=(*base.conda_requirements, *for_conda),
+        extra_indexes=(*base.extra_indexes, *draft.extra_indexes),
+        find_links=(*base.find_links, *draft.find_links),
+    )
+
+
+def _named(draft: Draft, conflict: ConflictError) -> list[Want]:
+    """In the order of the explanation, which goes from a package to what it depends on."""
+    required = [want for want in draft.wants if want.role == "require"]
+    return [w for name in conflict.packages for w in required if canonicalize_name(w.name) == name]
+
+
+def _relax(draft: Draft, conflict: ConflictError, lookup: Lookup) -> bool:
+    named = [want for want in _named(draft, conflict) if want.name not in TORCH_COMPANIONS]
+    free = [want for want in named if want.exported or want.moved]
+    if named and (missing := _missing(draft, conflict, lookup)):
+        _omit(draft, named[0], f"it needs {missing}, which has no build for this cell")
+    elif _does_not_build(conflict, named, lookup):
+        reason = "it has no wheel, and its source doesn't build here"
+        _omit(draft, named[0], reason, install=named[0].requirement)
+    elif pinned := [want for want in free if want.specifier]:
+        _loosen(draft, pinned[-1], conflict)
+    elif _is_unusable_alone(conflict, draft, lookup):
+        _loosen(draft, named[0], conflict)
+    elif unchosen := [want for want in free if want.exported]:
+        _omit(draft, unchosen[0], f"no release of it fits: {conflict.cause.splitlines()[0]}")
+    else:
+        return False
+    return True
+
+
+def _does_not_build(conflict: ConflictError, named: list[Want], lookup: Lookup) -> bool:
+    """Such as an extension whose setup.py imports torch."""
+    if not named or named[0].by_conda or conflict.packages != (named[0].name,):
+        return False
+    releases = lookup(named[0].name)
+    allowed = releases.matching(named[0].specifier)
+    return (
+        bool(allowed) and releases.has_source(allowed[-1]) and not releases.has_wheel(allowed[-1])
+    )
+
+
+def _is_unusable_alone(conflict: ConflictError, draft: Draft, lookup: Lookup) -> bool:
+    """A pin that exists and meets no other package, such as one with broken metadata."""
+    own = [want for want in draft.wants if (want.name,) == conflict.packages]
+    if len(own) != 1 or own[0].role != "require" or own[0].name in TORCH_COMPANIONS:
+        return False
+    is_pin = own[0].specifier.startswith("==") and not own[0].by_conda
+    return is_pin and bool(lookup(own[0].name).matching(own[0].specifier))
+
+
+def _missing(draft: Draft, conflict: ConflictError, lookup: Lookup) -> str:
+    """A dependency that nothing could supply, whatever else gave way."""
+    asked = {want.name for want in draft.wants if want.role == "require"}
+    barred = {w.name: w.specifier for w in draft.wants if w.name in TORCH_COMPANIONS}
+    if any(want.by_conda for want in draft.wants):
+        return ""
+    for name in conflict.packages:
+        if name not in (*asked, "torch", "python"):
+            releases = lookup(name)
+            allowed = releases.matching(barred.get(name, ""))
+            if releases.matching() and not any(map(releases.installs, reversed(allowed))):
+                return name
+    return ""
+
+
+def _loosen(draft: Draft, want: Want, conflict: ConflictError) -> None:
+    """First to its own minor series, then to its major one, and then to any release."""
+    current = (from_conda(want.specifier) or "") if want.by_conda else want.specifier
+    around = anchor(current)
+    numbers = around.release[: 2 if exact_version(current) else 1] if around else ()
+    series = f"=={'.'.join(map(str, numbers))}.*" if numbers else ""
+    wider = "" if series == current or not current.startswith("==") else series
+    others = [name for name in conflict.packages if name != canonicalize_name(want.name)]
+    reason = f"it conflicts with {', '.join(others[:3])}" if others else conflict.cause
+    draft.wants[draft.wants.index(want)] = replace(
+        want,
+        specifier=wider.removeprefix("==") if want.by_conda else wider,
+        loosened=want.loosened or current,
+        clash=want.clash or reason,
+    )
+
+
+def _omit(draft: Draft, want: Want, reason: str, install: str = "") -> None:
+    draft.wants = [w for w in draft.wants if (w.name, w.role) != (want.name, "require")]
+    draft.omit(want.line, reason, install)
+
+
+def _with_places(conflict: ConflictError, draft: Draft) -> ConflictError:
+    lines = [w.line.note("") for name in conflict.packages for w in draft.wants if w.name == name]
+    cause = "\n".join([conflict.cause, *list(dict.fromkeys(lines))[:6]])
+    return ConflictError(cause, packages=conflict.packages, remedy=conflict.remedy)

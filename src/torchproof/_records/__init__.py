@@ -1,0 +1,1 @@
+"""Reads and writes every stored format: locks, plans, runs and inspected facts."""

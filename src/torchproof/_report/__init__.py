@@ -1,0 +1,1 @@
+"""Publishes results: the site, Markdown, CSV, JSON, a badge and JUnit."""

@@ -1,0 +1,183 @@
+"""The table as Markdown."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from packaging.version import Version
+
+from torchproof._model.result import FAILURES
+from torchproof._model.table import Check, Entry, Observation, Table, describe_host, summarise
+from torchproof._report.legend import (
+    EXCHANGES,
+    NO_BUILD,
+    OUTCOMES,
+    STANDINGS,
+    STATES,
+    UNKNOWN,
+    Mark,
+)
+from torchproof._report.markup import escape, grid
+
+SIGNATURE = "<!-- Written by torchproof from the locks and runs; edits will be lost. -->"
+
+_INTRODUCTION = (
+    "A **cell** is one Python, one torch build and one platform. Its **variant** is the CUDA that "
+    "torch was built with (`cu121` is CUDA 12.1), or `cpu`. A cell is **locked** when every "
+    "package is pinned by hash, **inspected** when the build's files were also read, and "
+    "**passed** when it was installed and its probes, which are small test programs, ran without "
+    "a failure. The counts overlap. `torchproof pick` names the best build for your machine."
+)
+_EVIDENCE = (
+    "Evidence is the hardware that the probes used: with `cpu`, nothing ran on a GPU, even in a "
+    "CUDA build. Each column after the date is a probe, and hosts are described under Hosts."
+)
+_NOT_COUNTED = (
+    "These ran, and say nothing about the cell's current lock on its own OS. "
+    "The reason is beside each name."
+)
+_BUILDS = "A row is a torch build, and a numbered column is a Python version."
+
+_Row = tuple[Entry, Observation]
+
+
+def format_markdown(table: Table) -> str:
+    rows = [(entry, seen) for entry in table.cells for seen in entry.observations]
+    counted = [row for row in rows if row[1].standing == "current"]
+    others = [row for row in rows if row[1].standing != "current"]
+    hosts = sorted({seen.host for _, seen in rows}, key=lambda h: (table.hosts[h].system, h))
+    letters = {host: f"H{number}" for number, host in enumerate(hosts, start=1)}
+    described = [f"- **{letters[h]}**: {escape(describe_host(table.hosts[h]))}" for h in hosts]
+    blocks = [
+        f"{SIGNATURE}\n# PyTorch compatibility",
+        summarise(table),
+        _INTRODUCTION,
+        *_section("Probed cells", _results(counted, letters, _EVIDENCE)),
+        *_section("Results that don't count for a cell", _results(others, letters, _NOT_COUNTED)),
+        *_section("What went wrong", _footnotes(counted + others, letters)),
+        *_section("Why probes were skipped", _skips(rows)),
+        *_section("Hosts", ["\n".join(described)]),
+        *_section("Every build", _builds(table)),
+        *_section("Which torch loads which checkpoints", _checkpoints(table)),
+    ]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _section(title: str, blocks: Iterable[str]) -> list[str]:
+    content = [block for block in blocks if block]
+    return [f"## {title}", *content] if content else []
+
+
+def _results(rows: list[_Row], hosts: dict[str, str], preface: str) -> Iterator[str]:
+    if not rows:
+        return
+    yield preface
+    probes = list(dict.fromkeys(check.name for _, seen in rows for check in seen.checks))
+    lines = []
+    for entry, seen in rows:
+        outcomes = {check.name: _outcome(check) for check in seen.checks}
+        label = STANDINGS[seen.standing]
+        lines.append(
+            [
+                escape(entry.id) + (f" ({label})" if label else ""),
+                "**fail**" if seen.verdict == "fail" else seen.verdict,
+                "" if seen.verdict == "untested" else seen.evidence,
+                hosts[seen.host],
+                str(seen.day),
+                *(outcomes.get(name, "") for name in probes),
+            ]
+        )
+    yield grid(["cell", "verdict", "evidence", "host", "date", *map(escape, probes)], lines, 5)
+    yield "Only ✓ is a pass. `skip`, `error` and a blank all mean that the check was not made."
+
+
+def _outcome(check: Check) -> str:
+    return f"{STATES['flaky'].symbol} flaky" if check.flaky else OUTCOMES[check.outcome]
+
+
+def _footnotes(rows: list[_Row], hosts: dict[str, str]) -> Iterator[str]:
+    for entry, seen in rows:
+        lines = [
+            f"- {escape(check.name)} ({_tally(check)}): {escape(check.reason)}".rstrip(": ")
+            for check in seen.checks
+            if check.outcome in (*FAILURES, "error")
+        ]
+        lines += [f"- {escape(seen.note)}"] if seen.note else []
+        for finding in seen.findings:
+            cause = f"{finding.summary} ({finding.id}; blame: {finding.blame})"
+            lines.append(f"- Cause: {escape(cause)}\n- Fix: {escape(finding.remedy)}")
+        if lines:
+            yield "\n".join([f"**{escape(entry.id)}** on {hosts[seen.host]}", "", *lines])
+
+
+def _tally(check: Check) -> str:
+    tally = ", ".join(f"{count} {outcome}" for outcome, count in check.flaky.items())
+    return f"flaky: {tally}" if tally else check.outcome
+
+
+def _skips(rows: list[_Row]) -> Iterator[str]:
+    probes = defaultdict(set)
+    for check in (check for _, seen in rows for check in seen.checks):
+        if check.outcome == "skipped":
+            probes[check.reason].add(check.name)
+    yield "\n".join(
+        sorted(
+            f"- {escape(', '.join(sorted(names)))}: {escape(why)}" for why, names in probes.items()
+        )
+    )
+
+
+def _builds(table: Table) -> Iterator[str]:
+    platforms = defaultdict(list)
+    for entry in table.cells:
+        platforms[entry.cell.platform].append(entry)
+    if platforms:
+        yield _BUILDS
+        yield _legend([*STATES.values(), NO_BUILD, UNKNOWN])
+    absent: set[tuple[str, ...]] = {
+        (a.os, a.arch, a.torch, a.cuda, a.source, a.python) for a in table.no_build
+    }
+    for platform in sorted(platforms, key=lambda platform: (-len(platforms[platform]), platform)):
+        yield f"### {escape(str(platform))}"
+        yield _platform_grid(platforms[platform], absent)
+
+
+def _platform_grid(entries: list[Entry], absent: set[tuple[str, ...]]) -> str:
+    pythons = sorted({entry.cell.python for entry in entries}, key=Version)
+    platform = entries[0].cell.os, entries[0].cell.arch
+    builds: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
+    for entry in entries:
+        cell = entry.cell
+        build = cell.torch, cell.variant, cell.source, cell.name
+        builds[build][cell.python] = STATES[entry.state].symbol
+    rows = []
+    for (torch, variant, source, name), symbols in builds.items():
+        for python in set(pythons) - set(symbols):
+            asked = {(*platform, torch, cuda, source, python) for cuda in ("all", variant)}
+            symbols[python] = (NO_BUILD if asked & absent else UNKNOWN).symbol
+        labels = torch, variant, f"{source} ({name})" if name else source
+        rows.append([*map(escape, labels), *(symbols[python] for python in pythons)])
+    return grid(["torch", "variant", "source", *map(escape, pythons)], rows, 3)
+
+
+def _checkpoints(table: Table) -> Iterator[str]:
+    if not table.checkpoints:
+        return
+    symbols = {(e.reader, e.writer): EXCHANGES[e.state].symbol for e in table.checkpoints}
+    readers, writers = (sorted(set(side), key=Version) for side in zip(*symbols, strict=True))
+    yield "A row is the torch that loads, and a column the torch that saved."
+    yield _legend([*EXCHANGES.values(), UNKNOWN._replace(meaning="not tried")])
+    rows = [[r, *(symbols.get((r, w), UNKNOWN.symbol) for w in writers)] for r in readers]
+    yield grid(["loads \\ saved", *writers], rows, 1)
+    errors: dict[tuple[str, str, str], list[str]] = defaultdict(list)
+    for exchange in table.checkpoints:
+        for name, outcomes in exchange.formats.items():
+            for outcome in (outcome for outcome in outcomes if outcome != "ok"):
+                errors[exchange.reader, name, outcome].append(exchange.writer)
+    yield "\n".join(
+        f"- {reader}, loading {escape(name)} from {', '.join(savers)}: {escape(error)}"
+        for (reader, name, error), savers in errors.items()
+    )
+
+
+def _legend(marks: Iterable[Mark]) -> str:
+    return "\n".join(f"- {mark.symbol} **{mark.label}**: {mark.meaning}" for mark in marks)

@@ -1,0 +1,138 @@
+"""The site: one page that holds its own data, style and script, and the files to download."""
+
+import json
+from collections.abc import Mapping, Sequence
+from functools import cache
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+import jinja2
+import msgspec
+from packaging.version import Version
+
+from torchproof._knowledge import hardware
+from torchproof._model.table import Table, count_cells, describe_host
+from torchproof._pick.fit_values import NOTHING_MATCHES, Guide
+from torchproof._report import legend
+from torchproof._report.data import format_csv, format_json, format_schema
+from torchproof._report.markdown import format_markdown
+
+# In the order in which they use one another.
+_SCRIPTS = ("page", "machine", "pick", "details", "picker", "grids")
+_STYLES = ("page", "picker", "grids", "details")
+# The legend lists these only where they occur.
+_RARE_STATES = {"multi-gpu", "mixed", "flaky", "unlocked"}
+# Each heads the column of its compute capability.
+_FAMILIAR_CARDS = (
+    *("GTX 680", "GTX 780", "Tesla K80", "GTX 750", "GTX 980", "Tesla P100", "GTX 1080"),
+    *("Tesla V100", "Tesla T4", "A100", "RTX 3090", "RTX 4090", "H100", "B200", "RTX 5090"),
+)
+
+
+class Download(NamedTuple):
+    """One form of a cell's lock."""
+
+    filename: str
+    content: str
+    command: str  # installs it, from the folder that it was saved in
+
+
+def site_files(
+    table: Table, guide: Guide, downloads: Mapping[str, Sequence[Download]]
+) -> dict[str, bytes]:
+    """Contents by path. `downloads` are by cell id."""
+    locks: dict[str, bytes] = {}
+    for cell, forms in downloads.items():
+        contents = {form.filename: form.content for form in forms}
+        # A page that was opened from a file can read its neighbours only as scripts.
+        contents["contents.js"] = f"window.lockContents = {json.dumps(contents)};\n"
+        locks |= {f"locks/{cell}/{name}": text.encode() for name, text in contents.items()}
+    return locks | {
+        "table.json": format_json(table),
+        "table.schema.json": format_schema(),
+        "table.csv": format_csv(table),
+        "table.md": format_markdown(table).encode(),
+        "badge.svg": _badge(table).encode(),
+        "index.html": _page(table, guide, downloads).encode(),
+    }
+
+
+def _page(table: Table, guide: Guide, downloads: Mapping[str, Sequence[Download]]) -> str:
+    data = {
+        "table": table,
+        "guide": guide,
+        "downloads": {
+            cell: [(form.filename, form.command) for form in forms]
+            for cell, forms in downloads.items()
+        },
+        "hosts": {name: describe_host(host) for name, host in table.hosts.items()},
+        "cards": hardware.known_gpus(),
+        "series": hardware.SERIES,
+        "brands": hardware.BRANDS,
+        "examples": _example_cards(),
+        "marks": _marks(),
+        "nothingMatches": NOTHING_MATCHES,
+        "outcomes": legend.OUTCOMES,
+        "standings": legend.STANDINGS,
+    }
+    cells = [entry.cell for entry in table.cells]
+    platforms = {str(cell.platform) for cell in cells}
+    return _template("index.html.jinja").render(
+        data=msgspec.to_builtins(data),
+        style="\n".join(_asset(f"{name}.css") for name in _STYLES),
+        script="\n".join(_asset(f"{name}.js") for name in _SCRIPTS),
+        table=table,
+        counts=count_cells(table),
+        marks=_marks(),
+        unused=_RARE_STATES - {entry.state for entry in table.cells},
+        cards=sorted(hardware.known_gpus()),
+        platforms=sorted(platforms, key=lambda name: (name != "linux-x86_64", name)),
+        pythons=sorted({cell.python for cell in cells}, key=Version, reverse=True),
+        torches=list(dict.fromkeys(cell.torch for cell in cells)),
+        variants=sorted({cell.variant for cell in cells}, key=lambda name: (len(name), name)),
+        sources=sorted({cell.source for cell in cells}),
+    )
+
+
+def _marks() -> dict[str, Any]:
+    groups: dict[str, Mapping[Any, legend.Mark]] = {
+        "state": {**legend.STATES, "no-build": legend.NO_BUILD, "unknown": legend.UNKNOWN},
+        "support": legend.SUPPORT,
+        "exchange": legend.EXCHANGES,
+    }
+    # Lists keep their order through JSON with sorted keys.
+    return {
+        group: [{"name": name, **mark._asdict()} for name, mark in marks.items()]
+        for group, marks in groups.items()
+    }
+
+
+def _example_cards() -> dict[str, str]:
+    cards = hardware.known_gpus()
+    return {cards[card]: card for card in [*reversed(cards), *_FAMILIAR_CARDS]}
+
+
+def _badge(table: Table) -> str:
+    counts = count_cells(table)
+    message = f"{counts['passed']} passed, {counts['failed']} failed"
+    colour = "#b42318" if counts["failed"] else "#17753a"
+    if not counts["passed"] + counts["failed"]:
+        message, colour = f"{counts['locked']} locked, none tested", "#5c6470"
+    return _template("badge.svg.jinja").render(message=message, colour=colour)
+
+
+def _asset(name: str) -> str:
+    return files(__package__).joinpath(f"assets/{name}").read_text("utf-8")
+
+
+@cache
+def _template(name: str) -> jinja2.Template:
+    environment = jinja2.Environment(
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.policies["json.dumps_kwargs"] = {"sort_keys": True, "separators": (",", ":")}
+    return environment.from_string(_asset(name))

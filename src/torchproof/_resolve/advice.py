@@ -1,0 +1,102 @@
+"""Tells a conflict in a few lines, with the nearest combinations that resolve."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec.structs import replace
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from torchproof._errors import TorchproofError
+from torchproof._index.index import Index
+from torchproof._knowledge.limits import limits_for
+from torchproof._model.cell import Cell
+from torchproof._model.spelling import OLDEST_PYTHON
+from torchproof._model.wheels import Target
+from torchproof._resolve.finder import Shelf
+from torchproof._resolve.problem import ConflictError, Locker, LockJob, Problem
+from torchproof._resolve.verify import applicable, name_of
+
+_MOST_SUGGESTIONS = 3
+_MOST_RELEASES_TRIED = 30
+
+
+class Adviser:
+    """Each suggestion was resolved, under the limits of its own torch, and is not a guess."""
+
+    def __init__(self, job: LockJob, locker: Locker, index: Index) -> None:
+        self._job, self._locker = job, locker
+        self._shelf = Shelf(index, job.needs, job.as_of)
+
+    def advise(self, conflict: ConflictError, releases: Iterable[str]) -> ConflictError:
+        """`releases` are those of torch that have a build for the cell's Python and platform."""
+        options = list(self._other_pins(conflict))
+        if "Python" in conflict.cause:
+            options += self._other_python()
+        options += self._other_torch(sorted(set(map(Version, releases))))
+        advice = f"These resolve: {'; or '.join(options[:_MOST_SUGGESTIONS])}." if options else ""
+        # A resolver walks through every release of a package that the target simply lacks.
+        long_story = conflict.cause.count("\n") > 2
+        cause = (long_story and "\n".join(self._unavailable(conflict))) or conflict.cause
+        remedy = "\n".join(filter(None, (advice, conflict.remedy)))
+        return ConflictError(cause, packages=conflict.packages, remedy=remedy)
+
+    def _unavailable(self, conflict: ConflictError) -> Iterator[str]:
+        cell = self._job.cell
+        target = Target(cell.python, cell.platform)
+        for wanted in applicable(self._job.needs.requirements, target):
+            name = name_of(wanted.name)
+            if name in conflict.packages and not wanted.url:
+                have = self._shelf.versions(name, target)
+                if not any(wanted.specifier.filter(have)):
+                    newest = f"; the newest that has is {max(have)}" if have else ""
+                    lack = f"no such release has a file for Python {cell.python} on {cell.platform}"
+                    yield f"You require {wanted}, and {lack}{newest}."
+
+    def _other_pins(self, conflict: ConflictError) -> Iterator[str]:
+        requirements = self._job.needs.requirements
+        blamed = [r for r in requirements if name_of(r) in conflict.packages]
+        for text in [r for r in blamed if Requirement(r).specifier][:_MOST_SUGGESTIONS]:
+            name = name_of(text)
+            loosened = [name if r == text else r for r in requirements]
+            if version := self._solve(self._job.cell, loosened).get(name):
+                yield f"{name}=={version} in place of {text}"
+
+    def _other_python(self) -> list[str]:
+        cell, requirements = self._job.cell, self._job.needs.requirements
+        minors = (Version(cell.python).minor + step for step in (-1, 1, -2, 2, -3, 3))
+        pythons = (f"3.{minor}" for minor in minors if minor >= OLDEST_PYTHON.minor)
+        working = (p for p in pythons if self._solve(replace(cell, python=p), requirements))
+        return [f"Python {python}" for python in [next(working, None)] if python]
+
+    def _other_torch(self, releases: Sequence[Version]) -> Iterator[str]:
+        cell, requirements = self._job.cell, self._job.needs.requirements
+        above = [release for release in releases if release > Version(cell.torch)]
+        below = [release for release in reversed(releases) if release < Version(cell.torch)]
+        for side, nearest_first in ((">", above), ("<", below)):
+            if nearest_first and self._attempt(cell, [f"torch{side}{cell.torch}", *requirements]):
+                for release in nearest_first[:_MOST_RELEASES_TRIED]:
+                    if self._solve(replace(cell, torch=str(release)), requirements):
+                        yield f"torch {release}"
+                        break
+
+    def _solve(self, cell: Cell, requirements: Sequence[str]) -> dict[str, str]:
+        pinned = {name_of(text) for text in requirements if Requirement(text).specifier}
+        limits = [
+            limit.requirement
+            for limit in (limits_for(cell) if self._job.limits else ())
+            if limit.specifier and not limit.only_with and limit.package not in pinned
+        ]
+        return self._attempt(cell, [f"torch=={cell.torch}", *requirements], limits)
+
+    def _attempt(
+        self, cell: Cell, requirements: Sequence[str], limits: Sequence[str] = ()
+    ) -> dict[str, str]:
+        needs = self._job.needs
+        needs = replace(
+            needs, requirements=tuple(requirements), constraints=(*needs.constraints, *limits)
+        )
+        problem = Problem(cell.python, cell.platform, needs, as_of=self._job.as_of)
+        try:
+            return self._locker.solve(problem).versions
+        except TorchproofError:
+            return {}

@@ -1,0 +1,95 @@
+"""Turns a problem's requirements into what a conda solver can be asked."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from torchproof._index.conda import CONDA_FORGE
+from torchproof._model.wheels import Target
+from torchproof._resolve.conda import names, specs
+from torchproof._resolve.conda.question import Ask
+from torchproof._resolve.conda.view import View
+from torchproof._resolve.problem import Problem
+
+# As wheels, these are linked against PyPI's torch, and don't load beside conda's.
+COMPANIONS = ("torchvision", "torchaudio", "torchtext")
+
+
+@dataclass
+class Asks:
+    needed: list[Ask] = field(default_factory=list)
+    optional: list[Ask] = field(default_factory=list)  # pip takes those that don't fit
+    substitutes: list[Ask] = field(default_factory=list)  # for releases that the channel lacks
+    for_pip: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    omitted: list[str] = field(default_factory=list)
+
+
+def names_to_fetch(problem: Problem) -> list[str]:
+    wanted = [specs.parse_spec(text).name.normalized for text in problem.needs.conda_requirements]
+    for _, requirement in _applying(problem.needs.requirements, problem):
+        wanted += names.candidates(requirement.name)
+    return ["python", *wanted]
+
+
+def read_asks(problem: Problem, view: View, as_wheels: Collection[str]) -> Asks:
+    python = f"python {problem.python}.*"
+    asks = Asks([Ask(specs.parse_spec(python), f"python {problem.python}")])
+    for text in problem.needs.conda_requirements:
+        _add_conda_requirement(asks, text, view)
+    for text, requirement in _applying(problem.needs.requirements, problem):
+        _add_requirement(asks, text, requirement, view, as_wheels)
+    for text, constraint in _applying(problem.needs.constraints, problem):
+        if name := names.conda_name(constraint.name, view):
+            spec = specs.spec_of(name, constraint.specifier)
+            asks.needed.append(Ask(spec, f"{text} (a constraint)", installs=False))
+    return asks
+
+
+def _applying(texts: tuple[str, ...], problem: Problem) -> list[tuple[str, Requirement]]:
+    environment = Target(problem.python, problem.platform).markers
+    parsed = ((text, Requirement(text)) for text in texts)
+    return [(text, r) for text, r in parsed if not r.marker or r.marker.evaluate(environment)]
+
+
+def _add_conda_requirement(asks: Asks, text: str, view: View) -> None:
+    """Files exported from other channels name builds and packages that conda-forge never had."""
+    spec = specs.parse_spec(text)
+    name = spec.name.normalized
+    if specs.channel_of(text) not in ("", CONDA_FORGE):
+        asks.notes.append(f"{text}: looked for in conda-forge, the only channel of a cell")
+    if name not in ("python", "pytorch") and not view.named(name):
+        asks.omitted.append(f"{text}: conda-forge has no build of it for this cell")
+    elif name in ("python", "pytorch") or view.matching(spec) or not specs.is_pin(spec):
+        asks.needed.append(Ask(spec, text))
+    else:
+        wider = next(filter(view.matching, specs.loosened(spec)))
+        lacks = f"{text}: conda-forge has no such build for this cell, so"
+        if wider.version == "*" and spec.version not in (None, "*"):
+            asks.substitutes.append(Ask(wider, text))
+            asks.omitted.append(f"{lacks} another release is locked if one fits")
+        else:
+            asks.needed.append(Ask(wider, str(wider)))
+            asks.notes.append(f"{lacks} it was loosened to {wider}")
+
+
+def _add_requirement(
+    asks: Asks, text: str, requirement: Requirement, view: View, as_wheels: Collection[str]
+) -> None:
+    name = names.conda_name(requirement.name, view)
+    if name is None or requirement.url:
+        asks.for_pip.append(text)
+        return
+    ask = Ask(specs.spec_of(name, requirement.specifier), text)
+    if name == "pytorch" or name in COMPANIONS:
+        asks.needed.append(ask)
+        asks.for_pip += [text] if requirement.extras else []
+        return
+    # Where conda needs the package anyway, pip can't put another version over it.
+    asks.needed.append(replace(ask, installs=False))
+    if requirement.extras or canonicalize_name(requirement.name) in as_wheels:
+        asks.for_pip.append(text)  # conda has no extras
+    else:
+        asks.optional.append(ask)

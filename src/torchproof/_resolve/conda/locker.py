@@ -1,0 +1,96 @@
+"""The conda-lock locker."""
+
+import logging
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from rattler import RepoDataRecord
+
+from torchproof._index import conda
+from torchproof._index.conda_records import pin_of, python_of, variant_of
+from torchproof._model.config import Mirrors
+from torchproof._model.platform import CONDA_SUBDIRS
+from torchproof._resolve.conda import specs
+from torchproof._resolve.conda.asks import Asks, names_to_fetch, read_asks
+from torchproof._resolve.conda.conflicts import explain
+from torchproof._resolve.conda.question import Ask, Question, Records
+from torchproof._resolve.conda.system import systems
+from torchproof._resolve.conda.tool import run_conda_lock
+from torchproof._resolve.conda.verify import verify
+from torchproof._resolve.conda.view import View, fetch_view
+from torchproof._resolve.problem import ConflictError, Problem, Solution
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Answer:
+    records: Records
+    for_pip: tuple[str, ...]  # the requirements that the channel could not meet
+    notes: tuple[str, ...]
+    omitted: tuple[str, ...]
+
+
+class CondaLocker:
+    """A problem's `preferred` values are versions, each with any build string after a space."""
+
+    def __init__(self, mirrors: Mirrors) -> None:
+        self._mirrors = mirrors
+
+    def solve(self, problem: Problem) -> Solution:
+        answer = self.resolve(problem)
+        if unmet := [*answer.omitted, *(f"{text}: not met by conda" for text in answer.for_pip)]:
+            raise ConflictError("\n".join(unmet))
+        return Solution(conda_pins=tuple(sorted(map(pin_of, answer.records.values()))))
+
+    def resolve(
+        self, problem: Problem, wishes: Sequence[Ask] = (), as_wheels: Collection[str] = ()
+    ) -> Answer:
+        """As much as the channel can give. `wishes` yield to anything that is required."""
+        view = self._view(problem, [wish.name for wish in wishes if wish.installs])
+        asks = read_asks(problem, view, as_wheels)
+        question = _with_optional(_on_oldest_system(problem, view, asks), asks)
+        question = question.adding(*question.fitting([*asks.substitutes, *wishes]))
+        allowed = _keeping(question, problem.preferred).narrowed(a.spec for a in question.asks)
+        wanted = sorted({ask.name for ask in question.asks if ask.installs})
+        log.info("Solving with conda-lock for Python %s on %s", problem.python, view.subdir)
+        pins = run_conda_lock(allowed, wanted, question.system, self._mirrors)
+        records = verify(pins, question)
+        return Answer(records, tuple(asks.for_pip), tuple(asks.notes), tuple(asks.omitted))
+
+    def _view(self, problem: Problem, more: list[str]) -> View:
+        def suits(record: RepoDataRecord) -> bool:
+            if record.name.normalized == "libtorch":
+                return variant_of(record) == problem.variant
+            return (variant_of(record), python_of(record)) == (problem.variant, problem.python)
+
+        url, subdir = conda.channel_url(self._mirrors), CONDA_SUBDIRS[problem.platform]
+        view = fetch_view(url, subdir, [*names_to_fetch(problem), *more], problem.as_of)
+        return view.for_python(problem.python).where(("pytorch", "libtorch"), suits)
+
+
+def _on_oldest_system(problem: Problem, view: View, asks: Asks) -> Question:
+    choices = systems(problem.platform, problem.variant)
+    for system in choices:
+        question = Question(view, system, tuple(asks.needed))
+        if question.trial() is not None:
+            if system is not choices[0]:
+                asks.notes.append(f"needs {system.release} or newer")
+            return question
+    raise explain(question, problem)
+
+
+def _with_optional(question: Question, asks: Asks) -> Question:
+    fitting = question.fitting(asks.optional)
+    asks.for_pip += [ask.text for ask in asks.optional if not any(ask is a for a in fitting)]
+    return question.adding(*fitting)
+
+
+def _keeping(question: Question, preferred: dict[str, str]) -> View:
+    """The view with no other choice for each preferred package that can stay."""
+    held = {name: specs.parse_spec(f"{name} =={value}") for name, value in preferred.items()}
+    records = [record for spec in held.values() for record in question.view.matching(spec)[-1:]]
+    found = (question.trial(records) or {}) if records else {}
+    return question.view.narrowed(
+        spec for name, spec in held.items() if name not in found or spec.matches(found[name])
+    )

@@ -1,0 +1,111 @@
+"""Finds the files of a package wherever a job may take them from."""
+
+import functools
+from dataclasses import dataclass
+from datetime import date
+from urllib.parse import unquote, urldefrag, urlsplit
+
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from torchproof._index.index import Index, linked_files
+from torchproof._model.distribution import DistFile
+from torchproof._model.wheels import Target, existed_on, file_version
+from torchproof._resolve.problem import ConflictError, Needs
+from torchproof._system.redact import without_credentials
+
+
+@dataclass(frozen=True)
+class Release:
+    """The files of one version that a lock would name, the one to verify first."""
+
+    name: str
+    version: Version
+    files: tuple[DistFile, ...]
+    index: Index  # reads them, with its credentials
+    by_address: bool = False  # plain pip would not find them by name
+
+    @property
+    def best(self) -> DistFile:
+        return self.files[0]
+
+
+class Shelf:
+    def __init__(self, index: Index, needs: Needs, as_of: date | None) -> None:
+        self._index, self._as_of = index, as_of
+        self._extra = Index(needs.extra_indexes)
+        self._linked = functools.cache(
+            lambda: [f for place in needs.find_links for f in linked_files(place, self._extra)]
+        )
+
+    def versions(
+        self, name: str, target: Target | None = None, yanked: bool = True
+    ) -> set[Version]:
+        files = [file for file in self._index.files(name) if existed_on(file, self._as_of)]
+        files = [file for file in files if yanked or not file.yanked]
+        if target:
+            sources = (f for f in files if not f.is_wheel and target.accepts(f.requires_python))
+            files = [*target.wheels(files), *sources]
+        return {version for file in files if (version := file_version(file))}
+
+    def is_compiled(self, name: str) -> bool:
+        """Whether the project publishes wheels for single platforms."""
+        wheels = (file for file in self._index.files(name) if file.is_wheel)
+        return any(not file.filename.endswith("-any.whl") for file in wheels)
+
+    def shadowed(self, name: str) -> bool:
+        """Whether a further index has the package too, and is not asked for that reason."""
+        return bool(self._index.files(name) and self._extra.files(name))
+
+    def release(self, name: str, version: str, target: Target) -> Release:
+        wanted = Version(version)
+        found = self._find(name, wanted, target)
+        if not found:
+            # The resolver may have seen a newer page than ours.
+            self._index.expire(name)
+            self._extra.expire(name)
+            self._linked.cache_clear()
+            found = self._find(name, wanted, target)
+        if not found:
+            cause = f"{name} {version} has no file for Python {target.python} on {target.platform}"
+            raise ConflictError(cause, packages=(name,))
+        return found
+
+    def _find(self, name: str, version: Version, target: Target) -> Release | None:
+        own = self._index.files(name)
+        index = self._index if own else self._extra
+        listed = own or self._extra.files(name)
+        if files := suitable(listed, version, target, self._as_of):
+            return Release(name, version, files, index, by_address=not own)
+        linked = [file for file in self._linked() if _is_of(name, file)]
+        files = suitable(linked, version, target, None)
+        return Release(name, version, files, self._extra, by_address=True) if files else None
+
+
+def suitable(
+    files: list[DistFile], version: Version, target: Target, as_of: date | None
+) -> tuple[DistFile, ...]:
+    """The wheels that pip could take on the target's OS; with none, the source archive."""
+    files = [file for file in files if file_version(file) == version and existed_on(file, as_of)]
+    if baseline := target.wheels(files):
+        newer_systems = Target(target.python, target.platform).wheels(files)
+        return tuple(dict.fromkeys([*baseline, *newer_systems]))
+    return tuple(f for f in files if not f.is_wheel and target.accepts(f.requires_python))
+
+
+def release_at(name: str, url: str, target: Target) -> Release:
+    """A requirement that was given by address."""
+    address, fragment = urldefrag(url)
+    sha256 = fragment.removeprefix("sha256=") if fragment.startswith("sha256=") else ""
+    filename = unquote(urlsplit(address).path.rpartition("/")[2])
+    file = DistFile(filename, without_credentials(address), sha256)
+    version = file_version(file)
+    if not version or (file.is_wheel and not target.wheels([file])):
+        cause = f"{name} @ {file.url} is no wheel or source archive for this target"
+        raise ConflictError(cause, packages=(name,), remedy="Only such files can be hashed.")
+    return Release(name, version, (file,), Index([address]), by_address=True)
+
+
+def _is_of(name: str, file: DistFile) -> bool:
+    rest = canonicalize_name(file.filename).removeprefix(f"{name}-")
+    return rest[:1].isdigit()

@@ -1,0 +1,98 @@
+"""Decides which of torch's undeclared limits bear on a lock."""
+
+from collections.abc import Collection
+
+from msgspec.structs import replace
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from torchproof._knowledge.companions import companion_version
+from torchproof._knowledge.limits import Limit, limits_for
+from torchproof._resolve.finder import Shelf
+from torchproof._resolve.problem import LockJob
+
+COMPANIONS = ("torchvision", "torchaudio")
+
+
+class Guards:
+    """A limit is weighed only once its package is in play, since that takes an index page."""
+
+    def __init__(self, job: LockJob, users_own: list[Requirement], shelf: Shelf) -> None:
+        self._users_own, self._shelf = users_own, shelf
+        self._waiting = [*limits_for(job.cell), *_pairs(job)] if job.limits else []
+        self.applied: list[Limit] = []
+        self._overruled: list[tuple[Limit, str]] = []
+        self._unavailable: list[Limit] = []
+
+    def weigh(self, in_play: Collection[str]) -> list[Limit]:
+        """The limits that start to apply now that these packages are wanted."""
+        started = []
+        for limit in list(self._waiting):
+            concerned = limit.required or limit.package in in_play
+            if concerned and (not limit.only_with or limit.only_with in in_play):
+                self._waiting.remove(limit)
+                started += [self._past_a_yank(limit)] if self._holds(limit) else []
+        self.applied += started
+        return started
+
+    def notes(self, locked: Collection[str]) -> list[str]:
+        notes = [
+            f"{'added' if limit.required else 'limit'} {limit.requirement}: {limit.reason}"
+            for limit in self.applied
+            if limit.package in locked
+        ]
+        notes += [
+            f"warning: your {pin} overrides the limit {limit.requirement}: {limit.reason}"
+            for limit, pin in self._overruled
+            if limit.package in locked
+        ]
+        return notes + [
+            f"warning: {limit.package} is not on the index, so it was not added: {limit.reason}"
+            for limit in self._unavailable
+            if limit.package not in locked
+        ]
+
+    def _past_a_yank(self, limit: Limit) -> Limit:
+        """The only torchvision for an old torch may be yanked, and only an exact pin gets it."""
+        if limit.package not in COMPANIONS:
+            return limit
+        wanted = SpecifierSet(limit.specifier)
+        if any(wanted.filter(self._shelf.versions(limit.package, yanked=False))):
+            return limit
+        return replace(
+            limit, specifier=f"=={max(wanted.filter(self._shelf.versions(limit.package)))}"
+        )
+
+    def _holds(self, limit: Limit) -> bool:
+        users = SpecifierSet()
+        for requirement in self._users_own:
+            if canonicalize_name(requirement.name) == limit.package:
+                if requirement.url:
+                    return False
+                users &= requirement.specifier
+        if limit.required and not self._shelf.versions(limit.package):
+            self._unavailable.append(limit)  # our own addition must not be the cause of a conflict
+            return False
+        if not users and limit.package not in COMPANIONS:
+            return True
+        versions = self._shelf.versions(limit.package)
+        within = set(SpecifierSet(limit.specifier).filter(versions))
+        if not within and limit.package in COMPANIONS:
+            return False  # the pair isn't on this index, or wasn't out yet
+        if any(users.contains(version, prereleases=True) for version in within):
+            return True
+        if limit.specifier:
+            self._overruled.append((limit, f"{limit.package}{users}"))
+        return False
+
+
+def _pairs(job: LockJob) -> list[Limit]:
+    torch = Version(job.cell.torch).base_version
+    # A trailing .* admits the post-releases that replaced some of them.
+    return [
+        Limit(package, f"=={version}.*", f"the release that goes with torch {torch}", "companions")
+        for package in COMPANIONS
+        if (version := companion_version(package, torch))
+    ]

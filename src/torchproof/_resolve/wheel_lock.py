@@ -1,0 +1,220 @@
+"""Locks a cell's wheels: resolve, verify, repair, until the answer stands."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from msgspec.structs import replace
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from torchproof._errors import ToolError
+from torchproof._index.index import Index
+from torchproof._model.lock import Lock
+from torchproof._model.wheels import BASELINES, Target, system_floor
+from torchproof._resolve.compilers import needs_compiler
+from torchproof._resolve.finder import Release, Shelf, release_at
+from torchproof._resolve.guards import Guards
+from torchproof._resolve.pins import pin_of, warnings_about
+from torchproof._resolve.problem import ConflictError, Locker, LockJob, Problem, Solution
+from torchproof._resolve.retell import retold
+from torchproof._resolve.stand_ins import stand_in
+from torchproof._resolve.torch_packages import OWN_PACKAGES, choose_own
+from torchproof._resolve.verify import applicable, name_of, requires_of, unknown_extras, verify
+from torchproof._system.threads import each
+
+_MOST_ROUNDS = 40
+
+
+class WheelLocking:
+    """`torch` is the cell's own wheel, or None where `provided` (by conda) holds torch."""
+
+    def __init__(
+        self,
+        job: LockJob,
+        locker: Locker,
+        index: Index,
+        torch: Release | None,
+        provided: Mapping[str, str],
+    ) -> None:
+        self._job, self._locker, self._torch, self._provided = job, locker, torch, provided
+        self._shelf = Shelf(index, job.needs, job.as_of)
+        self._chosen = {"torch": torch} if torch else {}
+        self._system = BASELINES[job.cell.os]
+        self._raise_system(system_floor(torch.best) if torch else None)
+        self._repairs: dict[str, str] = {}
+        self._wheels_only: list[str] = []
+        self._looked_at: set[str] = set(provided)
+        self._users_own = list(
+            applicable((*job.needs.requirements, *job.needs.constraints), self._target)
+        )
+        self._guards = Guards(job, self._users_own, self._shelf)
+
+    def lock(self) -> Lock:
+        self._take_up(self._named_from_the_start())
+        solution = self._solve()
+        for _ in range(_MOST_ROUNDS):
+            if self._take_up(solution.versions, solution):
+                solution = self._solve()
+                continue
+            releases = self._releases(solution)
+            if with_wheels := self._avoid_compiling(releases):
+                solution = with_wheels
+                continue
+            checked = verify(
+                self._wanted,
+                releases,
+                self._target,
+                provided=self._provided,
+                overrides=self._job.needs.overrides,
+            )
+            if not checked.unmet:
+                # What a source archive needs is known only to the resolver, so then all stays.
+                all_wheels = all(release.best.is_wheel for release in releases.values())
+                names = checked.needed if all_wheels else releases
+                return self._as_lock([releases[name] for name in sorted(names)])
+            self._repair(checked.unmet)
+            solution = self._solve()
+        raise ToolError(f"the resolver's answer did not settle in {_MOST_ROUNDS} rounds")
+
+    @property
+    def _target(self) -> Target:
+        return Target(self._job.cell.python, self._job.cell.platform, self._system)
+
+    @property
+    def _wanted(self) -> list[str]:
+        added = [limit.requirement for limit in self._guards.applied if limit.required]
+        return [*(["torch"] if self._torch else []), *self._job.needs.requirements, *added]
+
+    def _named_from_the_start(self) -> list[str]:
+        declared = requires_of(self._torch.index.metadata(self._torch.best)) if self._torch else []
+        own = [r for r in applicable(declared, self._target) if name_of(r.name) in OWN_PACKAGES]
+        self._users_own += own
+        return [name_of(r.name) for r in (*applicable(self._wanted, self._target), *own)]
+
+    def _take_up(self, names: Iterable[str], solution: Solution | None = None) -> bool:
+        """Apply what these packages bring into play; True if that undoes the solution."""
+        names = set(names) - set(self._provided)
+        versions = solution.versions if solution else {}
+        undone = any(
+            limit.package not in versions
+            or not SpecifierSet(limit.specifier).contains(versions[limit.package], True)
+            for limit in self._guards.weigh(names)
+        )
+        if self._torch and self._job.cell.source == "pytorch":
+            for name in sorted(names & OWN_PACKAGES - self._looked_at):
+                self._looked_at.add(name)
+                undone |= self._choose_own(name, self._torch)
+        return undone
+
+    def _choose_own(self, name: str, torch: Release) -> bool:
+        asked = [r for r in self._users_own if name_of(r.name) == name]
+        if any(requirement.url for requirement in asked):
+            return False
+        wanted = SpecifierSet(",".join(str(r.specifier) for r in asked))
+        if release := choose_own(name, wanted, self._job.cell, torch.version, torch.index):
+            self._chosen[name] = release
+        return release is not None
+
+    def _solve(self, wheels_only: Iterable[str] = ()) -> Solution:
+        try:
+            return self._locker.solve(self._problem(wheels_only))
+        except ConflictError as conflict:
+            offered = re.findall(rf"manylinux_(2_\d+)_{self._job.cell.arch}", conflict.cause)
+            later = {Version(tag.replace("_", ".")) for tag in offered}
+            if self._job.cell.os == "linux" and not wheels_only:
+                floor = min((v for v in later if v > Version(self._system)), default=None)
+                if floor and self._raise_system(str(floor)):
+                    return self._solve()
+            fixed = {name: str(release.version) for name, release in self._chosen.items()}
+            fixed |= self._provided
+            raise retold(conflict, self._guards.applied, fixed, self._shelf) from None
+
+    def _problem(self, wheels_only: Iterable[str]) -> Problem:
+        job, needs = self._job, self._job.needs
+        stand_ins = {
+            name: stand_in(name, str(release.version), release.index.metadata(release.best))
+            for name, release in self._chosen.items()
+        } | {name: stand_in(name, version) for name, version in self._provided.items()}
+        limits = [
+            limit.requirement
+            for limit in self._guards.applied
+            if limit.specifier and limit.package not in stand_ins
+        ]
+        return Problem(
+            job.cell.python,
+            job.cell.platform,
+            replace(
+                needs,
+                requirements=(*self._wanted, *self._repairs),
+                constraints=(*needs.constraints, *stand_ins.values(), *limits),
+                overrides=tuple(o for o in needs.overrides if name_of(o) not in stand_ins),
+            ),
+            job.cell.variant,
+            job.as_of,
+            {p.name: p.version for p in job.previous.pins if not p.url} if job.previous else {},
+            self._system,
+            (*self._wheels_only, *wheels_only),
+        )
+
+    def _releases(self, solution: Solution) -> dict[str, Release]:
+        def find(name: str) -> Release:
+            if name in self._chosen:
+                return self._chosen[name]
+            if name in solution.urls:
+                return release_at(name, solution.urls[name], self._target)
+            return self._shelf.release(name, solution.versions[name], self._target)
+
+        names = sorted({*solution.versions, *solution.urls} - set(self._provided))
+        return dict(zip(names, each(find, names, 16), strict=True))
+
+    def _avoid_compiling(self, releases: Mapping[str, Release]) -> Solution | None:
+        """A solution in which one more compiled package comes as a wheel, if there is one."""
+        for name, release in releases.items():
+            if release.best.is_wheel or name in self._looked_at:
+                continue
+            self._looked_at.add(name)
+            if self._shelf.is_compiled(name) and needs_compiler(release):
+                try:
+                    solution = self._solve([name])
+                except ConflictError:
+                    continue
+                self._wheels_only.append(name)
+                return solution
+        return None
+
+    def _repair(self, unmet: Mapping[str, str]) -> None:
+        for text, parent in unmet.items():
+            if text in self._repairs:
+                cause = f"{parent} needs {text} on this target, and the resolver won't supply it"
+                raise ConflictError(cause, packages=(name_of(parent), name_of(text)))
+            self._repairs[text] = parent
+
+    def _raise_system(self, floor: str | None) -> bool:
+        higher = bool(floor and self._system and Version(floor) > Version(self._system))
+        self._system = floor if floor and higher else self._system
+        return higher
+
+    def _as_lock(self, releases: list[Release]) -> Lock:
+        return Lock(
+            self._job.cell,
+            tuple(map(pin_of, releases)),
+            size=sum(release.best.size for release in releases),
+            notes=tuple(self._notes({release.name: release for release in releases})),
+        )
+
+    def _notes(self, releases: Mapping[str, Release]) -> list[str]:
+        notes = self._guards.notes(releases)
+        notes += [
+            f"added {Requirement(text).name}: this target's wheel of {parent} needs {text}"
+            for text, parent in self._repairs.items()
+        ]
+        notes += unknown_extras(self._wanted, releases, self._target)
+        for name, release in releases.items():
+            if name in self._wheels_only:
+                notes.append(f"{name} is held at {release.version}: later ones need a compiler")
+            notes += warnings_about(release)
+        if self._system != BASELINES[self._job.cell.os]:
+            system = "glibc" if self._job.cell.os == "linux" else "macOS"
+            notes.append(f"needs {system} {self._system} or newer")
+        return notes

@@ -1,0 +1,1 @@
+"""Builds and probes cells, records what was seen, and decides the exit code."""

@@ -1,0 +1,116 @@
+"""One cell's work: which probes to run in a built environment, and the result."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from torchproof._model.cell import Cell
+from torchproof._model.environment import Environment
+from torchproof._model.host import Host
+from torchproof._model.lock import Lock
+from torchproof._model.result import CellResult, Finding, ProbeResult, evidence_of, verdict_of
+from torchproof._probing.running import Exchange, probe_variables, run_probes
+from torchproof._probing.standalone.built_in import Probe
+from torchproof._system.files import cache_dir
+from torchproof._system.redact import publishable
+
+Finished = Callable[[Host, CellResult], None]
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class CellJob:
+    lock: Lock
+    probes: tuple[Probe, ...]
+    exchange: Exchange
+    timeout: float | None
+    known: dict[str, ProbeResult] = field(default_factory=dict)  # these need not run again
+    known_findings: tuple[Finding, ...] = ()
+    known_host: Host | None = None  # where they were seen
+
+    @property
+    def due(self) -> list[Probe]:
+        return [probe for probe in self.probes if probe.name not in self.known]
+
+    @property
+    def runs_users_code(self) -> bool:
+        return any(not probe.builtin for probe in self.due)
+
+    def result(self, fresh: Sequence[ProbeResult] = ()) -> CellResult:
+        seen = self.known | {probe.name: probe for probe in fresh}
+        probes = tuple(seen[probe.name] for probe in self.probes)
+        verdict = verdict_of(probes)
+        return CellResult(
+            self.lock.cell.id,
+            self.lock.digest,
+            verdict,
+            evidence_of(probes),
+            probes,
+            self.known_findings if verdict == "fail" else (),
+            self.lock.cell,
+            self.lock.packages,
+        )
+
+    def not_done(self, error: Exception) -> CellResult:
+        """Our own failure: each probe that was due ends in `error`."""
+        log.error("%s could not be tested\n%s", self.lock.cell.id, error)
+        cause = publishable(str(error), _own_places())
+        errors = [ProbeResult(probe.name, "error", 0.0, cause, probe.version) for probe in self.due]
+        return replace(self.result(errors), note=cause)
+
+
+def not_run(cell: Cell, lock: Lock | None, why: str) -> CellResult:
+    note = publishable(why, _own_places())
+    if lock is None:
+        return CellResult(cell.id, None, "untested", None, (), (), cell, note=note)
+    return CellResult(cell.id, lock.digest, "untested", "locked", (), (), cell, note=note)
+
+
+def probe_cell(
+    job: CellJob, environment: Environment, copy: Environment | None, host: Host
+) -> CellResult:
+    """Users' probes and commands run in `copy`, so that they can't spoil the shared one."""
+    fresh: list[ProbeResult] = []
+    for where, builtin in ((environment, True), (copy, False)):
+        if where and (probes := [probe for probe in job.due if probe.builtin == builtin]):
+            fresh += run_probes(
+                probes,
+                where,
+                host,
+                variables=probe_variables(where, scrub=True),
+                timeout=job.timeout,
+                exchange=job.exchange,
+                on_result=_show_progress,
+            )
+    result = job.result(fresh)
+    if result.verdict != "fail":
+        return result
+    from torchproof._doctor.diagnose import diagnose  # slow to import, and most cells pass
+
+    found = diagnose(environment, host, result.probes, probe_variables(environment, scrub=True))
+    return replace(result, findings=tuple(_for_a_cell(each, environment) for each in found))
+
+
+def _for_a_cell(finding: Finding, environment: Environment) -> Finding:
+    # A cell is mended through its config: a command that edits the cached copy would be undone.
+    places = {**_own_places(), environment.root: "<env>"}
+    return replace(
+        finding,
+        summary=publishable(finding.summary, places),
+        evidence=publishable(finding.evidence, places),
+        remedy=publishable(finding.remedy, places),
+        command="",
+    )
+
+
+def _own_places() -> dict[Path, str]:
+    return {Path.cwd(): "<project>", cache_dir(): "<cache>"}
+
+
+def _show_progress(probe: ProbeResult) -> None:
+    if probe.outcome != "skipped":
+        log.info("  %-7s %s (%.1f s)", probe.outcome, probe.name, probe.seconds)

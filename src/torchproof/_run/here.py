@@ -1,0 +1,50 @@
+"""Builds and probes cells on this machine, downloading the next while one is probed."""
+
+import contextlib
+import logging
+from collections.abc import Sequence
+from concurrent.futures import Future
+
+from torchproof._errors import ToolError
+from torchproof._model.environment import Environment
+from torchproof._model.host import Host
+from torchproof._model.result import CellResult
+from torchproof._run.cell_job import CellJob, Finished, probe_cell
+from torchproof._store.store import Store
+from torchproof._system import threads
+
+log = logging.getLogger(__name__)
+
+
+def run_here(jobs: Sequence[CellJob], store: Store, host: Host, finished: Finished) -> None:
+    leases = [contextlib.ExitStack() for _ in jobs]
+    builds: dict[int, Future[Environment]] = {}
+
+    def build(number: int) -> Environment:
+        return leases[number].enter_context(store.lease(jobs[number].lock))
+
+    # The pool ends first, so no build is still going when the leases are given back.
+    with contextlib.ExitStack() as all_leases, threads.pool(1) as builder:
+        for lease in leases:
+            all_leases.push(lease)
+        for number, job in enumerate(jobs):
+            try:
+                environment = builds.pop(number).result() if number in builds else build(number)
+                if number and jobs[number - 1].runs_users_code and not store.is_intact(environment):
+                    leases[number].close()
+                    environment = build(number)
+                if number + 1 < len(jobs) and store.fits_beside(jobs[number + 1].lock):
+                    builds[number + 1] = builder.submit(build, number + 1)
+                log.info("probing %s (%d of %d)", job.lock.cell.id, number + 1, len(jobs))
+                result = _probe(job, environment, store, host)
+            except (ToolError, OSError) as error:
+                result = job.not_done(error)
+            finished(host, result)
+            leases[number].close()
+
+
+def _probe(job: CellJob, environment: Environment, store: Store, host: Host) -> CellResult:
+    if not job.runs_users_code:
+        return probe_cell(job, environment, None, host)
+    with store.private_copy(environment) as copy:
+        return probe_cell(job, environment, copy, host)

@@ -1,0 +1,64 @@
+"""Finds the earlier results that still hold, so that a rerun does only what is new."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from torchproof._model.host import Host
+from torchproof._model.result import CellResult, ProbeResult, Run
+from torchproof._probing.standalone.built_in import EXCHANGE, IMPORT, Probe
+from torchproof._run.cell_job import CellJob
+
+
+class EarlierResults:
+    """Only runs from this very cache count: a fresh clone proves its cells for itself."""
+
+    def __init__(self, runs: Iterable[Run], origin: str, host: Host | None) -> None:
+        """With no `host`, any will do: a scheduler chooses the node, not we."""
+        self._seen = defaultdict[tuple[str, str | None], list[tuple[Host, CellResult]]](list)
+        for run in runs:
+            if run.origin == origin and host in (None, run.host):
+                for result in run.cells:
+                    self._seen[result.id, result.lock_digest].append((run.host, result))
+
+    def applied_to(self, job: CellJob) -> CellJob:
+        seen = self._seen[job.lock.cell.id, job.lock.digest]
+        if not seen:
+            return job
+        # A job that was lost is filed under the host that submitted it, and proves nothing.
+        host = max(reversed(seen), key=lambda pair: not pair[1].note)[0]
+        results = [result for where, result in seen if where == host]
+        latest = {probe.name: probe for result in results for probe in result.probes}
+        known = {
+            probe.name: replace(latest[probe.name], reused=True)
+            for probe in job.probes
+            if probe.name in latest and _still_holds(latest[probe.name], probe, job)
+        }
+        due = {probe.name for probe in job.probes if probe.builtin} - set(known)
+        if IMPORT in due:
+            known = {}  # the others may have been skipped on its word
+        elif due - {EXCHANGE}:
+            known.pop(IMPORT, None)  # it tells which of the others can run
+        findings = results[-1].findings
+        return dataclasses.replace(job, known=known, known_findings=findings, known_host=host)
+
+
+def unread_peers(job: CellJob, exchanged: ProbeResult) -> set[str]:
+    """The cells whose checkpoints are there now, and were not when this probe ran."""
+    if "loaded" not in exchanged.details:  # it could not take part at all
+        return set()
+    saved = {peer for peer in job.exchange.peers if (job.exchange.folder / peer).is_dir()}
+    return saved - set(exchanged.details["loaded"])
+
+
+def _still_holds(earlier: ProbeResult, probe: Probe, job: CellJob) -> bool:
+    if not probe.builtin or earlier.outcome == "error" or earlier.version != probe.version:
+        return False
+    if earlier.outcome == "timeout":
+        return earlier.seconds >= (job.timeout or probe.timeout)
+    if probe.name == EXCHANGE and "loaded" in earlier.details:
+        own_files = job.exchange.folder / job.exchange.writer
+        return own_files.is_dir() and not unread_peers(job, earlier)
+    return True

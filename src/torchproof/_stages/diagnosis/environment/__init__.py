@@ -1,1 +1,0 @@
-"""Examines an existing environment from outside, installing nothing into it."""

@@ -1,6 +1,0 @@
-"""Finds the causes and the environment in a log, a traceback or a pasted bug report."""
-
-from torchproof._stages.diagnosis.logs.explain import explain_stream, explain_text
-from torchproof._stages.diagnosis.logs.facts import Described
-
-__all__ = ["Described", "explain_stream", "explain_text"]

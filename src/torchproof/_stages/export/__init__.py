@@ -1,1 +1,0 @@
-"""Locks in other tools' formats, which name the address of every file."""

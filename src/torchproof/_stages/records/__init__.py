@@ -1,1 +1,0 @@
-"""What torchproof keeps in a project: locks, plans and runs."""

@@ -1,1 +1,0 @@
-"""The table as a site, Markdown, CSV, JSON and a badge."""

@@ -1,1 +1,0 @@
-"""What runs add up to: the table, what changed, and the best builds for a machine."""

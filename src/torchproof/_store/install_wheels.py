@@ -1,0 +1,92 @@
+"""Makes virtual environments and fills them, with uv."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from msgspec.structs import replace
+
+from torchproof._index import settings
+from torchproof._model.config import Mirrors
+from torchproof._model.lock import Pin
+from torchproof._records.lock_text import format_pin
+from torchproof._store import packages
+from torchproof._store.install_errors import HashMismatchError, NotOnIndexError, uv_failure
+from torchproof._store.uv import run_uv
+from torchproof._system import process
+
+
+def venv_python(root: Path) -> Path:
+    return root / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+
+
+def create_venv(root: Path, interpreter: Path) -> None:
+    _check(_uv(["venv", "--no-project", "--python", interpreter, root]))
+
+
+def install_pins(python: Path, version: str, pins: Sequence[Pin], mirrors: Mirrors) -> None:
+    """Exactly these files and no others. Call it while `packages.installing`."""
+    packages.drop_altered(packages.cached_wheels(pins))
+    indexes = settings.pypi_urls(mirrors)
+    logins: dict[str, str] = {}
+    servers = [settings.pytorch_url(mirrors), *indexes]
+    lines = [format_pin(_with_login(pin, servers, logins)) for pin in pins]
+    with packages.workbench() as folder:
+        (folder / "pins.txt").write_text("\n".join(lines), encoding="utf-8")
+        command = [*_install(python), "--require-hashes", "--no-deps", "-r", "pins.txt"]
+
+        def attempt(*flags: str) -> process.Finished:
+            return _uv([*command, *flags], indexes, folder, logins)
+
+        cached = set(packages.cached_wheels(pins, version).values())
+        if all(pin.name in cached for pin in pins) and attempt("--offline").ok:
+            return
+        try:
+            _check(attempt())
+        except (HashMismatchError, NotOnIndexError):
+            _check(attempt("--refresh"))  # what uv remembers of the index may be out of date
+
+
+def install_requirements(python: Path, requirements: Sequence[str], mirrors: Mirrors) -> None:
+    """For tools, which have no lock. Their files are copies, so the packages can be swept."""
+    packages.drop_altered(packages.cached_wheels(None))
+    command = [*_install(python, "copy"), "--", *requirements]
+    _check(_uv(command, settings.pypi_urls(mirrors)))
+
+
+def install_unshared(python: Path, requirement: str | Path, mirrors: Mirrors) -> bool:
+    """One package, past the cache."""
+    command = [*_install(python, "copy"), "--no-cache", "--no-deps", "--", requirement]
+    return _uv(command, settings.pypi_urls(mirrors)).ok
+
+
+def _install(python: Path, link_mode: str = "hardlink") -> list[str | Path]:
+    return ["pip", "install", "--python", python, "--link-mode", link_mode]
+
+
+def _uv(
+    arguments: Sequence[str | Path],
+    indexes: Sequence[str] = (),
+    cwd: Path | None = None,
+    variables: dict[str, str] | None = None,
+) -> process.Finished:
+    variables = {"UV_CACHE_DIR": str(packages.wheels_dir()), **(variables or {})}
+    return run_uv(arguments, indexes=indexes, cwd=cwd, variables=variables)
+
+
+def _check(finished: process.Finished) -> None:
+    if not finished.ok:
+        raise uv_failure(finished)
+
+
+def _with_login(pin: Pin, servers: Sequence[str], logins: dict[str, str]) -> Pin:
+    """uv expands `${NAME}` in a URL, so credentials reach neither a file nor the arguments."""
+    url = urlsplit(pin.url)
+    for server in map(urlsplit, servers):
+        login, _, host = server.netloc.rpartition("@")
+        if login and (server.scheme, host) == (url.scheme, url.netloc):
+            name = f"TORCHPROOF_LOGIN_{len(logins)}"
+            logins[name] = login
+            return replace(pin, url=url._replace(netloc=f"${{{name}}}@{host}").geturl())
+    return pin

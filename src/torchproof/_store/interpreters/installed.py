@@ -1,0 +1,130 @@
+"""Finds the Pythons that are already on this machine."""
+
+import contextlib
+import logging
+import os
+import platform
+import re
+import sys
+import sysconfig
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+import platformdirs
+
+from torchproof._errors import ToolError
+from torchproof._store.slots import stamp
+from torchproof._system import process
+from torchproof._system.files import store_dir
+from torchproof._system.memo import remembered
+
+# A Python that was compiled without these would fail probes through no fault of the cell.
+_INSPECT = """
+import bz2, ctypes, json, lzma, os, platform, sqlite3, ssl, sys, sysconfig, zlib
+if sys.version_info < (3, 10):
+    import distutils.core
+base = getattr(sys, "_base_executable", sys.executable)
+print(json.dumps({
+    "version": "%d.%d" % sys.version_info[:2],
+    "path": os.path.realpath(base),
+    "machine": sysconfig.get_platform() if os.name == "nt" else platform.machine(),
+    "standard": platform.python_implementation() == "CPython"
+        and sys.version_info.releaselevel in ("final", "candidate")
+        and sys.maxsize > 2**32
+        and not sysconfig.get_config_var("Py_GIL_DISABLED")
+        and not hasattr(sys, "gettotalrefcount"),
+}))
+"""
+_WINDOWS = sys.platform == "win32"
+
+log = logging.getLogger(__name__)
+
+
+class _Facts(msgspec.Struct):
+    version: str
+    path: str
+    machine: str
+    standard: bool
+
+
+def installed_interpreter(python: str) -> Path | None:
+    machine = sysconfig.get_platform() if _WINDOWS else platform.machine()
+    for candidate in dict.fromkeys(map(Path.resolve, filter(os.path.isfile, _candidates(python)))):
+        if candidate.is_relative_to(store_dir().resolve()):
+            continue  # ours, on PATH inside a cell, and liable to be evicted
+        try:
+            facts = _facts(candidate)
+        except ToolError as error:
+            log.info("not using %s: %s", candidate, error.cause)
+            continue
+        if facts.standard and (facts.version, facts.machine) == (python, machine):
+            return Path(facts.path) if os.path.isfile(facts.path) else candidate
+    return None
+
+
+def _facts(program: Path) -> _Facts:
+    """Only answers are remembered, so a Python that has been repaired is seen to be."""
+
+    def ask() -> _Facts:
+        finished = process.run([program, "-I", "-c", _INSPECT], timeout=120)
+        with contextlib.suppress(msgspec.DecodeError):
+            return msgspec.json.decode(finished.stdout.strip().rpartition("\n")[2], type=_Facts)
+        raise ToolError(finished.stderr.strip().rpartition("\n")[2] or "it does not start")
+
+    return remembered("pythons", f"{program} {stamp(program)}", _Facts, ask)
+
+
+def _candidates(python: str) -> Iterator[Path]:
+    if python == "{}.{}".format(*sys.version_info):
+        yield _program(Path(sys.base_prefix), python)
+        yield Path(sys.executable)
+    for folder in map(Path, os.get_exec_path()):
+        # What a shim runs depends on the current folder, and the Store's alias opens a window.
+        if folder.is_absolute() and folder.name not in ("shims", "WindowsApps"):
+            yield folder / ("python.exe" if _WINDOWS else f"python{python}")
+    for folder in _managed_folders():
+        versions = [*folder.glob(f"{python}.*"), *folder.glob(f"cpython-{python}.*")]
+        for version in sorted(versions, key=_numbers, reverse=True):
+            yield _program(version, python)
+    yield from _registered(python)
+
+
+def _program(prefix: Path, python: str) -> Path:
+    return prefix / ("python.exe" if _WINDOWS else f"bin/python{python}")
+
+
+def _numbers(folder: Path) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", folder.name)]
+
+
+def _managed_folders() -> list[Path]:
+    """Where pyenv, uv, asdf and mise keep their Pythons."""
+    home, env = Path.home(), os.environ
+    pyenv = Path(env.get("PYENV_ROOT") or home / ".pyenv")
+    data = Path(env.get("XDG_DATA_HOME") or home / ".local/share")
+    uv = (
+        platformdirs.user_data_path("uv", appauthor=False, roaming=True)
+        if _WINDOWS
+        else data / "uv"
+    )
+    return [
+        pyenv / "versions",
+        pyenv / "pyenv-win/versions",
+        Path(env.get("UV_PYTHON_INSTALL_DIR") or uv / "python"),
+        Path(env.get("ASDF_DATA_DIR") or home / ".asdf", "installs/python"),
+        Path(env.get("MISE_DATA_DIR") or data / "mise", "installs/python"),
+    ]
+
+
+def _registered(python: str) -> list[Path]:
+    """The registry entries of PEP 514, which are what the `py` launcher reads."""
+    found: list[Path] = []
+    if sys.platform == "win32":
+        import winreg
+
+        for hive in (winreg.HKEY_CURRENT_USER, winreg.HKEY_LOCAL_MACHINE):
+            with contextlib.suppress(OSError):
+                key = rf"Software\Python\PythonCore\{python}\InstallPath"
+                found.append(Path(winreg.QueryValue(hive, key), "python.exe"))
+    return found

@@ -1,0 +1,135 @@
+"""Hands out the environment of a lock."""
+
+import contextlib
+import functools
+import logging
+import secrets
+from collections.abc import Iterator
+from pathlib import Path
+
+from torchproof._errors import ToolError
+from torchproof._model.config import Mirrors
+from torchproof._model.environment import Environment
+from torchproof._model.lock import Lock
+from torchproof._model.size import format_size
+from torchproof._store import copies, holds, install_wheels, packages, run_files, slots
+from torchproof._store.install_conda import conda_python, install_conda_pins
+from torchproof._store.interpreters import use_interpreter
+from torchproof._store.space import Space
+from torchproof._system import disk
+from torchproof._system.files import store_dir, write_atomic
+
+log = logging.getLogger(__name__)
+
+
+class Store:
+    """Safe to share between threads, and to use beside other processes on the same cache."""
+
+    def __init__(self, mirrors: Mirrors, *, disk_budget: int | None = None) -> None:
+        self._mirrors = mirrors
+        self._space = Space(disk_budget)
+
+    @functools.cached_property
+    def origin(self) -> str:
+        """A random name for this cache. One that can't be written to has a new name each time."""
+        path, token = store_dir() / "origin", secrets.token_hex(8)
+        with contextlib.suppress(OSError):
+            return path.read_text(errors="replace")
+        with contextlib.suppress(OSError), holds.gate("origin"):
+            if not path.exists():
+                write_atomic(path, token)
+            return path.read_text(errors="replace")
+        return token
+
+    def in_use(self) -> contextlib.AbstractContextManager[None]:
+        """Held by a whole run, to keep `cache prune` from its index replies and work files."""
+        return run_files.in_use()
+
+    def has(self, lock: Lock) -> bool:
+        """Whether it is built. Only `lease` looks for files that were altered since."""
+        return _slot(lock).complete() is not None
+
+    def fits_beside(self, lock: Lock) -> bool:
+        """Whether it can be built now, without the space of the environments that are in use."""
+        return self.has(lock) or self._space.could_fit(lock)
+
+    @contextlib.contextmanager
+    def lease(self, lock: Lock) -> Iterator[Environment]:
+        """Builds it if need be. It is shared, so users' code gets a `private_copy`."""
+        with contextlib.ExitStack() as held:
+
+            def build(root: Path) -> Path | None:
+                download = f" ({format_size(lock.size)} of files)" if lock.size else ""
+                log.info("building %s%s", lock.cell.id, download)
+                python = use_interpreter(lock.cell.python, self._mirrors)
+                interpreter = None if lock.conda_pins else held.enter_context(python)
+                self._build(lock, root, interpreter)
+                return interpreter
+
+            root = held.enter_context(_slot(lock).use(lock.cell.id, build))
+            yield _environment(root, conda=bool(lock.conda_pins))
+        self._space.keep_to_budget()
+
+    def is_intact(self, environment: Environment) -> bool:
+        """For one that was leased before users' code ran in another, which may share its files."""
+        return slots.Slot.holding(environment.root).intact() == environment.root
+
+    @contextlib.contextmanager
+    def private_copy(self, environment: Environment) -> Iterator[Environment]:
+        """A throwaway copy, with pip, of an environment that is leased meanwhile."""
+        slot = slots.Slot.holding(environment.root)
+        with disk.explained():
+            self._space.make_room_for_copy(copies.copy_size(environment.root))
+            root = slot.new_folder()
+        copy = _environment(root, conda=environment.kind == "conda")
+        try:
+            with disk.explained():
+                copies.copy_environment(environment.root, root)
+                copies.add_pip(copy, self._mirrors)
+            yield copy
+        except Exception:  # Ctrl-C doesn't wait for this; the next lease or prune does it
+            disk.remove_tree(root)
+            raise
+        disk.remove_tree(root)
+
+    def _build(self, lock: Lock, root: Path, interpreter: Path | None) -> None:
+        self._space.make_room(lock)
+        try:
+            self._install(lock, root, interpreter)
+        except (disk.DiskFullError, _SpoiledError) as error:
+            if isinstance(error, disk.DiskFullError) and not self._space.free_all(lock):
+                raise
+            log.info("%s; building %s again", error.cause, lock.cell.id)
+            disk.remove_tree(root)
+            root.mkdir(exist_ok=True)
+            self._install(lock, root, interpreter)
+        self._space.keep_to_budget()
+
+    def _install(self, lock: Lock, root: Path, interpreter: Path | None) -> None:
+        python = _environment(root, conda=not interpreter).python
+        with disk.explained(), packages.installing():
+            if interpreter:
+                install_wheels.create_venv(root, interpreter)
+            else:
+                install_conda_pins(root, lock.conda_pins, self._mirrors)
+            if not python.exists():
+                raise ToolError(f"the lock of {lock.cell.id} gave an environment with no Python")
+            if lock.pins:
+                install_wheels.install_pins(python, lock.cell.python, lock.pins, self._mirrors)
+            # A user's command may be running in another cell that links to the same packages.
+            if packages.drop_altered(packages.cached_for(lock)):
+                raise _SpoiledError("a cached package was written to during the build")
+
+
+class _SpoiledError(ToolError):
+    pass
+
+
+def _slot(lock: Lock) -> slots.Slot:
+    return slots.Slot.named(slots.ENVIRONMENTS, lock.digest, lock.cell.python, lock.cell.platform)
+
+
+def _environment(root: Path, *, conda: bool) -> Environment:
+    if conda:
+        return Environment(root, conda_python(root), "conda")
+    return Environment(root, install_wheels.venv_python(root))

@@ -1,0 +1,1 @@
+"""Folds locks and runs into the table, and compares runs."""

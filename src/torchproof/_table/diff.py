@@ -1,0 +1,145 @@
+"""What changed between earlier runs and a new one."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import get_args
+
+from msgspec.structs import replace
+from packaging.version import Version
+
+from torchproof._model.cell import Cell
+from torchproof._model.result import FAILURES, CellResult, Outcome, ProbeResult, Run
+from torchproof._table.change import Change, Kind, Move, ProbeChange
+from torchproof._table.merge import Seen, by_cell, is_repeat, is_verdict
+
+_VERBS = {"pass": "passes", "fail": "fails", "untested": "is untested"}
+
+
+def compare(old: Sequence[Run], new: Run) -> list[Change]:
+    """Worst first. `old` leaves out `new`. A cell that `new` lacks was not run, so is no change."""
+    earlier = by_cell(old)
+    series = defaultdict(list)
+    for results in earlier.values():
+        series[_series(results[-1].result.cell)].append(results[-1].result)
+    releases = {Version(results[-1].result.cell.torch) for results in earlier.values()}
+    changes = []
+    for *_, now in by_cell([new]).values():
+        if now.result.id in earlier and (before := _comparable(earlier[now.result.id], now)):
+            change = _change(before, now)
+        else:
+            change = _new_cell(now.result, series[_series(now.result.cell)], releases)
+        if change and (emulator := now.run.host.emulator):
+            summary = f"{change.summary} (under {emulator.title()}; no evidence for the real OS)"
+            change = replace(change, summary=summary)
+        changes.append(change)
+    return sorted(filter(None, changes), key=lambda c: (get_args(Kind).index(c.kind), c.id))
+
+
+def _series(cell: Cell) -> tuple[str, ...]:
+    """What stays when `latest` moves: a new release may bring a new CUDA too."""
+    return cell.python, str(cell.platform), cell.source, cell.name
+
+
+def _comparable(results: list[Seen], now: Seen) -> list[Seen]:
+    """Results from the likest host. Wine and probe kits are only compared with their own kind."""
+
+    def kind(seen: Seen) -> tuple[str | None, bool]:
+        return seen.run.host.emulator, seen.result.lock_digest is None
+
+    def cards(seen: Seen) -> list[str]:
+        return sorted(gpu.name for gpu in seen.run.host.gpus)
+
+    results = [seen for seen in results if kind(seen) == kind(now)]
+    decided = [seen for seen in results if seen.result.verdict != "untested"] or results
+    # A CI runner's id changes with its image, so the same cards are the next best thing.
+    alike = [seen for seen in decided if cards(seen) == cards(now)]
+    return [seen for seen in alike if seen.host == now.host] or alike or decided
+
+
+def _change(before: list[Seen], now: Seen) -> Change | None:
+    last, result = before[-1].result, now.result
+    known = {p.name: (p, seen) for seen in before for p in seen.result.probes if is_verdict(p)}
+    outcomes = {name: probe.outcome for name, (probe, _) in known.items()}
+    # A probe that is new to the cell matters only if it went wrong.
+    moved = [
+        probe
+        for probe in result.probes
+        if probe.outcome not in ("skipped", outcomes.get(probe.name, "pass"))
+    ]
+    unexplained = {p.name for p in moved if p.name in known and _same_trial(*known[p.name], p, now)}
+    packages = _moves(last, result)
+    kind, summary = _judge(last, result, moved, outcomes, unexplained)
+    # A runner that has lost its GPU still passes, and proves less.
+    ran = {probe.name for probe in last.probes if is_verdict(probe)}
+    if dropped := [p for p in result.probes if p.outcome == "skipped" and p.name in ran]:
+        summary += f"; now skips {', '.join(probe.name for probe in dropped)}"
+        moved += dropped
+    if kind == "changed" and not (moved or packages or last.verdict != result.verdict):
+        return None
+    if kind == last.verdict == "untested":
+        return None
+    if before[-1].host != now.host:
+        summary += "; the earlier result is from another host"
+    probes = tuple(ProbeChange(p.name, outcomes.get(p.name), p.outcome, p.reason) for p in moved)
+    return Change(kind, result.id, summary, last.verdict, result.verdict, probes, packages)
+
+
+def _judge(
+    last: CellResult,
+    result: CellResult,
+    moved: list[ProbeResult],
+    outcomes: dict[str, Outcome],
+    unexplained: set[str],
+) -> tuple[Kind, str]:
+    broke = [
+        probe.name
+        for probe in moved
+        if probe.outcome in FAILURES and outcomes.get(probe.name, last.verdict) == "pass"
+    ]
+    mended = [probe.name for probe in moved if probe.outcome == "pass"]
+    if broke:
+        flaky = ", with the same lock, probe and host" if unexplained >= set(broke) else ""
+        return "regression", f"now fails {', '.join(broke)}{flaky}"
+    if result.verdict == "untested":
+        return "untested", f"could not be tested: {result.note or 'a probe could not be run'}"
+    if mended and unexplained >= set(mended):
+        return "flaky", f"now passes {', '.join(mended)}, with the same lock, probe and host"
+    if mended:
+        rest = "; other probes still fail" if result.verdict == "fail" else ""
+        return "fix", f"now passes {', '.join(mended)}{rest}"
+    still = "still" if last.verdict == result.verdict else "now"
+    return "changed", f"{still} {_VERBS[result.verdict]}"
+
+
+def _same_trial(old: ProbeResult, then: Seen, new: ProbeResult, now: Seen) -> bool:
+    digest = now.result.lock_digest
+    same_setting = (then.result.lock_digest, then.host) == (digest, now.host)
+    return digest is not None and same_setting and is_repeat(old, new)
+
+
+def _new_cell(result: CellResult, series: list[CellResult], releases: set[Version]) -> Change:
+    torch = Version(result.cell.torch)
+    rivals = [release for release in releases if release.release[:2] == torch.release[:2]]
+    released = bool(releases) and torch > max(rivals or releases)
+    summary = f"torch {torch} is a new release, and" if released else "new cell, which"
+    summary += f" {_VERBS[result.verdict]}"
+    older = [earlier for earlier in series if Version(earlier.cell.torch) < torch]
+    previous = max(older, key=lambda earlier: earlier.cell.sort_key, default=None)
+    failures = [probe for probe in result.probes if probe.outcome in FAILURES]
+    return Change(
+        "new-release" if released else "new",
+        result.id,
+        summary,
+        None,
+        result.verdict,
+        tuple(ProbeChange(probe.name, None, probe.outcome, probe.reason) for probe in failures),
+        _moves(previous, result) if previous and released else (),
+    )
+
+
+def _moves(old: CellResult, new: CellResult) -> tuple[Move, ...]:
+    if not (old.packages and new.packages):  # unknown is not "everything moved"
+        return ()
+    names = sorted(old.packages | new.packages)
+    moves = (Move(name, old.packages.get(name), new.packages.get(name)) for name in names)
+    return tuple(move for move in moves if move.old != move.new)

@@ -1,0 +1,154 @@
+"""Folds locks, inspections and runs into the table."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import msgspec
+
+from torchproof._model.build import BuildFacts
+from torchproof._model.cell import Absent, Cell
+from torchproof._model.lock import Lock
+from torchproof._model.result import FAILURES, Evidence, Run, strength
+from torchproof._model.table import TABLE_FORMAT, Build, Entry, Event, Observation, State, Table
+from torchproof._table.checkpoints import checkpoint_grid
+from torchproof._table.install import install_command
+from torchproof._table.merge import Seen, by_cell, observe, standing_of
+
+
+class _Imported(msgspec.Struct):
+    """The `import` probe's details."""
+
+    torch: str
+    cuda: str | None = None
+    cudnn: str | int | None = None
+    nccl: str | int | None = None
+    archs: tuple[str, ...] | None = None
+
+
+def fold(
+    locks: Sequence[Lock],
+    runs: Iterable[Run],
+    facts: Mapping[str, BuildFacts],
+    absent: Iterable[Absent],
+    pytorch_index: str,
+) -> Table:
+    """`facts` are by cell id. The order of the inputs, and repeats among them, change nothing."""
+    results = by_cell(runs)
+    entries = {}
+    for lock in locks:
+        name, install = lock.cell.id, install_command(lock, pytorch_index)
+        entries[name] = _entry(lock, results.get(name, []), facts.get(name), install)
+    entries |= {name: _unlocked(seen) for name, seen in results.items() if name not in entries}
+    everything = [seen for of_cell in results.values() for seen in of_cell]
+    current = [
+        seen
+        for seen in everything
+        if standing_of(seen, entries[seen.result.id].lock_digest) == "current"
+    ]
+    return Table(
+        TABLE_FORMAT,
+        max((seen.day for seen in everything), default=None),
+        dict(sorted({seen.host: seen.run.host for seen in everything}.items())),
+        tuple(sorted(entries.values(), key=lambda entry: entry.cell.sort_key, reverse=True)),
+        _no_build(absent, [lock.cell for lock in locks]),
+        checkpoint_grid(current),
+    )
+
+
+def evidence_without_runs(build: Build | None) -> Evidence:
+    return "inspected" if build and build.source == "inspected" else "locked"
+
+
+def _entry(lock: Lock, results: list[Seen], facts: BuildFacts | None, install: str) -> Entry:
+    digest = lock.digest
+    observations = observe(results, digest)
+    build = _build(facts, [seen for seen in results if standing_of(seen, digest) == "current"])
+    decided = [o for o in observations if o.standing == "current" and o.verdict != "untested"]
+    evidence = max([evidence_without_runs(build), *(o.evidence for o in decided)], key=strength)
+    return Entry(
+        lock.cell.id,
+        lock.cell,
+        _failure(decided) or evidence,
+        evidence,
+        digest,
+        install,
+        lock.size,
+        lock.notes,
+        lock.omitted,
+        build,
+        observations,
+        _history(results),
+    )
+
+
+def _unlocked(results: list[Seen]) -> Entry:
+    cell = results[-1].result.cell
+    return Entry(
+        cell.id, cell, "unlocked", observations=observe(results, None), history=_history(results)
+    )
+
+
+def _failure(decided: list[Observation]) -> State | None:
+    failures = [check for o in decided for check in o.checks if check.outcome in FAILURES]
+    if not failures:
+        return None
+    if all("pass" in check.flaky for check in failures):
+        return "flaky"
+    return "mixed" if any(o.verdict == "pass" for o in decided) else "failed"
+
+
+def _build(facts: BuildFacts | None, results: list[Seen]) -> Build | None:
+    """What inspection found; what the installed build said of itself fills the gaps."""
+    imported = next(filter(None, map(_imported, reversed(results))), None)
+    if not facts:
+        return imported
+    said = imported or Build("imported", facts.has_cuda)
+    return Build(
+        "inspected",
+        facts.has_cuda,
+        facts.cuda or said.cuda,
+        facts.cudnn or said.cudnn,
+        facts.nccl or said.nccl,
+        facts.archs or said.archs,
+        facts.glibc,
+        facts.size,
+    )
+
+
+def _imported(seen: Seen) -> Build | None:
+    details = next((probe.details for probe in seen.result.probes if probe.name == "import"), {})
+    try:
+        said = msgspec.convert(details, _Imported)
+    except msgspec.ValidationError:  # torch didn't import
+        return None
+    cudnn, nccl = (str(version) if version else None for version in (said.cudnn, said.nccl))
+    return Build("imported", bool(said.cuda), said.cuda or None, cudnn, nccl, said.archs or None)
+
+
+def _history(results: list[Seen]) -> tuple[Event, ...]:
+    return tuple(
+        Event(
+            seen.day,
+            seen.run.id,
+            seen.host,
+            seen.result.lock_digest,
+            seen.result.verdict,
+            tuple(probe.name for probe in seen.result.probes if probe.outcome in FAILURES),
+        )
+        for seen in reversed(results)
+        if not seen.result.probes or not all(probe.reused for probe in seen.result.probes)
+    )
+
+
+def _no_build(absent: Iterable[Absent], cells: list[Cell]) -> tuple[Absent, ...]:
+    """A lock outranks an older plan's word that there is no build."""
+    built = {
+        (cell.python, cell.torch, cuda, cell.os, cell.arch, cell.source)
+        for cell in cells
+        for cuda in ("all", cell.variant)
+    }
+    certain = {
+        (a.python, a.torch, a.cuda, a.os, a.arch, a.source): a
+        for a in sorted(absent, key=lambda a: a.reason)
+        if a.certain
+    }
+    return tuple(certain[key] for key in sorted(certain) if key not in built)

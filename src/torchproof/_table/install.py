@@ -1,0 +1,66 @@
+"""The commands that install a cell."""
+
+import re
+
+from packaging.specifiers import SpecifierSet
+
+from torchproof._knowledge.limits import limits_for
+from torchproof._model.cell import Cell
+from torchproof._model.lock import Lock
+from torchproof._system.redact import without_credentials
+
+_CONDA_NUMBERS = re.compile(r"\d+(\.\d+)*")  # conda's versions need not be PEP 440's
+
+
+def install_command(lock: Lock, pytorch_index: str) -> str:
+    """Installs torch for someone who has no copy of the lock."""
+    cell = lock.cell
+    if cell.source == "conda-forge":
+        channel = ["--override-channels", "--channel", "conda-forge"]
+        words = ["conda", "create", "--name", f"torch-{cell.torch}", *channel]
+        words += [f"python={cell.python}", _conda_build(lock), *_companions(lock)]
+    else:
+        words = ["pip", "install", *_wheel(lock, pytorch_index), *_companions(lock)]
+    return _line(words)
+
+
+def lock_command(cell: Cell, path: str) -> str:
+    """Empty for a conda lock, which other tools read only once it is exported."""
+    if cell.source == "conda-forge":
+        return ""
+    return _line(["pip", "install", "--require-hashes", "-r", path])
+
+
+def _line(words: list[str]) -> str:
+    # Double quotes are the only ones that sh, PowerShell and cmd all read.
+    return " ".join(word if re.fullmatch(r"[\w.:/=+-]+", word) else f'"{word}"' for word in words)
+
+
+def _wheel(lock: Lock, pytorch_index: str) -> list[str]:
+    pin = next((pin for pin in lock.pins if pin.name == "torch"), None)
+    if not pin or not pin.url:
+        return [f"torch=={pin.version if pin else lock.cell.torch}"]
+    if "+" not in pin.version:  # with no local tag, pip could take PyPI's wheel of that version
+        return [f"torch @ {without_credentials(pin.url)}"]
+    index = f"{without_credentials(pytorch_index)}/{lock.cell.variant}"
+    return ["--extra-index-url", index, f"torch=={pin.version}"]
+
+
+def _conda_build(lock: Lock) -> str:
+    pin = next((pin for pin in lock.conda_pins if pin.name == "pytorch"), None)
+    if not pin:
+        return f"pytorch={lock.cell.torch}"
+    build = pin.filename.rpartition("-")[2].partition(".")[0]
+    return f"pytorch={pin.version}={build}"
+
+
+def _companions(lock: Lock) -> list[str]:
+    """NumPy where it is locked, and each limit that the lock keeps."""
+    packages = lock.packages
+    wanted = {"numpy": ""} if "numpy" in packages else {}
+    for limit in limits_for(lock.cell):
+        version = _CONDA_NUMBERS.match(packages.get(limit.package, ""))
+        applies = not limit.only_with or limit.only_with in packages
+        if version and applies and SpecifierSet(limit.specifier).contains(version[0]):
+            wanted[limit.package] = limit.specifier or wanted.get(limit.package, "")
+    return [name + specifier for name, specifier in wanted.items()]

@@ -1,1 +1,0 @@
-"""Each module joins stages into one job that a command offers."""
