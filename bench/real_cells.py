@@ -7,9 +7,9 @@ from bench.rig import Rig, Row, faster
 from torchproof._config.load import load_config
 from torchproof._lock.plan import stored_plan
 from torchproof._model.config import Mirrors
-from torchproof._model.size import format_size
-from torchproof._store.interpreters import find_interpreter
-from torchproof._store.tools import tool_python
+from torchproof._model.spelling import format_size
+from torchproof._store.install_wheels import tool_python
+from torchproof._store.pythons import find_interpreter
 from torchproof._system import disk
 
 _PLAN = stored_plan(load_config(Path(__file__).parents[1] / "matrix" / "default.toml"))

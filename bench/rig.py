@@ -11,7 +11,7 @@ from typing import NamedTuple
 from torchproof._model.config import Mirrors
 from torchproof._probing.selection import select_probes
 from torchproof._probing.standalone.built_in import EXCHANGE
-from torchproof._store.interpreters import find_interpreter
+from torchproof._store.pythons import find_interpreter
 from torchproof._system import disk, process
 
 Cells = Sequence[tuple[str, str]]  # Python and torch

@@ -8,8 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from bench.rig import Rig, Row
-from torchproof._records.lock_text import format_lock, lock_filename
-from torchproof._records.locks import read_all_locks
+from torchproof._records.locks import format_lock, lock_filename, read_all_locks
 from torchproof._records.runs import read_runs, write_run
 
 REPOSITORY = Path(__file__).parents[1]

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from torchproof._ci.fanout import HOSTED
+from torchproof._ci.schedule import HOSTED
 from torchproof._knowledge.faults import kinds
 from torchproof._knowledge.limits import all_limits
 from torchproof._model.table import Entry

@@ -5,10 +5,9 @@ from pathlib import Path
 
 from torchproof._model.config import Mirrors
 from torchproof._pick.shipped import SHIPPED, pack
-from torchproof._records.lock_text import format_lock
-from torchproof._records.locks import read_all_locks
+from torchproof._records.locks import format_lock, read_all_locks
 from torchproof._system.files import write_atomic
-from torchproof._table.load import load_table
+from torchproof._table.fold import load_table
 
 REPOSITORY = Path(__file__).parents[1]
 

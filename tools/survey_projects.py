@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from torchproof._records.locks import read_lock
-from torchproof._system.threads import each
+from torchproof._system.process import each
 
 SYSTEMS = ("linux", "windows")
 RESULTS = ("full", "partial", "none")

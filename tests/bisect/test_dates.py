@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from packaging.specifiers import SpecifierSet
 
 from torchproof._bisect.dates import bisect_dates
-from torchproof._bisect.trial import Trial
+from torchproof._bisect.search import Trial
 from torchproof._errors import InputError
 from torchproof._model.cell import Cell
 from torchproof._model.lock import Lock, Pin

@@ -1,9 +1,9 @@
 import pytest
 
 from support.local_channel import LocalChannel
-from torchproof._catalog.conda import conda_offers
+from torchproof._catalog.catalog import conda_offers
 from torchproof._errors import NetworkError
-from torchproof._index.conda_records import public_url
+from torchproof._index.conda import public_url
 from torchproof._model.config import Mirrors
 from torchproof._model.platform import LINUX, WINDOWS
 

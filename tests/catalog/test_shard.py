@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torchproof._catalog.shard import shard
+from torchproof._catalog.selection import shard
 from torchproof._model.cell import Cell
 
 cells = st.sets(

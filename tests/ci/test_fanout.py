@@ -2,8 +2,8 @@ from collections import Counter
 
 import pytest
 
-from torchproof._catalog.shard import shard
-from torchproof._ci.fanout import CELLS_A_JOB, HOSTED, fan_out, read_runners
+from torchproof._catalog.selection import shard
+from torchproof._ci.schedule import CELLS_A_JOB, HOSTED, fan_out, read_runners
 from torchproof._errors import InputError
 from torchproof._model.cell import Cell
 

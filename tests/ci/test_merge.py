@@ -10,9 +10,8 @@ from msgspec.structs import replace
 
 from support.actions import git
 from support.matrix import Project
-from torchproof._ci.fanout import Job, Runner
 from torchproof._ci.merge import merge_shards
-from torchproof._ci.schedule import LOCKS, RESULTS, Schedule, write_schedule
+from torchproof._ci.schedule import LOCKS, RESULTS, Job, Runner, Schedule, write_schedule
 from torchproof._model.cell import Cell
 from torchproof._model.host import Gpu, Host
 from torchproof._model.result import CellResult, ProbeResult, evidence_of, verdict_of

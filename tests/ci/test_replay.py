@@ -9,7 +9,7 @@ import pytest
 from support.actions import Replay, git
 from support.matrix import HERE, cell_id
 from support.wheels import torch_wheel, wheel
-from torchproof._ci.fanout import HOSTED
+from torchproof._ci.schedule import HOSTED
 from torchproof._model.platform import host_platform
 
 pytestmark = pytest.mark.skipif(

@@ -7,7 +7,7 @@ import msgspec
 from support.wheels import torch_wheel
 from torchproof._config.load import load_config
 from torchproof._records.locks import read_all_locks
-from torchproof._table.load import load_table
+from torchproof._table.fold import load_table
 
 
 def undated(table):

@@ -10,9 +10,13 @@ import pytest
 
 from support.actions import evaluate, read_workflow
 from support.cli import REPOSITORY, torchproof
-from torchproof._ci.github import WORKFLOW, format_workflow
-from torchproof._ci.init import write_workflow
-from torchproof._ci.source import install_source, source_of
+from torchproof._ci.workflow import (
+    WORKFLOW,
+    format_workflow,
+    install_source,
+    source_of,
+    write_workflow,
+)
 from torchproof._config.load import load_config
 from torchproof._errors import InputError
 

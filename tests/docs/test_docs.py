@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 from support.cli import REPOSITORY
-from torchproof._cli.main import build_parser
+from torchproof._cli.main import COMMANDS, build_parser
 from torchproof._config.load import SETTINGS
 from torchproof._config.matrix import MATRIX_KEYS
 
@@ -35,7 +35,7 @@ def test_the_readme_lists_every_page():
 def test_every_command_shown_is_accepted():
     text = "\n".join(page.read_text("utf-8") for page in PAGES).replace("\\\n", " ")
     shown = re.findall(r"^\$ torchproof ([^|>\n]*)", text, re.MULTILINE)
-    parser = build_parser()
+    parser = build_parser(COMMANDS)
     assert len([parser.parse_args(shlex.split(line, comments=True)) for line in shown]) > 10
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from support.cli import COMMAND, torchproof
 from support.miniature import cublas, torch, unpack
-from torchproof._doctor.locate import locate
+from torchproof._doctor.doctor import locate
 from torchproof._doctor.observations import SCRIPT
 from torchproof._errors import InputError
 

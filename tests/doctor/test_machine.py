@@ -5,8 +5,8 @@ from msgspec.structs import replace
 
 from support.miniature import HOST, ROOMY, library, torch
 from torchproof._doctor.checks.host import MIB, cgroup_room
-from torchproof._doctor.diagnose import diagnose
-from torchproof._doctor.locate import locate
+from torchproof._doctor.doctor import locate
+from torchproof._doctor.examination import diagnose
 from torchproof._doctor.rules import rules
 from torchproof._knowledge.faults import kinds
 from torchproof._model.host import Gpu

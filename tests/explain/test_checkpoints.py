@@ -16,10 +16,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from torchproof._errors import InputError
-from torchproof._explain.checkpoint import archives, pickles
+from torchproof._explain.checkpoint import containers, pickles
 from torchproof._explain.checkpoint.examine import examine_checkpoint
 from torchproof._explain.explain import explain
-from torchproof._explain.logs.explain import explain_text
+from torchproof._explain.logs.causes import explain_text
 
 FOLDER = Path(__file__).parent / "checkpoints"
 ZIP = (FOLDER / "1.13.1-state-zip.pt").read_bytes()
@@ -178,7 +178,11 @@ def test_whole_files_of_neighbouring_formats(content, name, format):
 
 @pytest.mark.parametrize(
     ("module", "limit"),
-    [(archives, "MAX_PICKLE_BYTES"), (archives, "MAX_DIRECTORY_BYTES"), (pickles, "MAX_OPCODES")],
+    [
+        (containers, "MAX_PICKLE_BYTES"),
+        (containers, "MAX_DIRECTORY_BYTES"),
+        (pickles, "MAX_OPCODES"),
+    ],
 )
 def test_past_a_limit_the_file_is_refused_by_name(monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, 20)

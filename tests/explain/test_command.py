@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from support.cli import COMMAND, torchproof
-from torchproof._cli.findings import print_findings
+from torchproof._cli.output import print_findings
 from torchproof._explain.explain import explain
 from torchproof._knowledge.faults import finding
 

@@ -1,6 +1,6 @@
 import pytest
 
-from torchproof._explain.logs.explain import explain_stream
+from torchproof._explain.logs.causes import explain_stream
 
 COLLECT_ENV = """\
 PyTorch version: 1.5.1

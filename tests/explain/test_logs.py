@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from torchproof._explain.logs.causes import explain_stream, explain_text
 from torchproof._explain.logs.cleaning import PIECE_CHARS
-from torchproof._explain.logs.explain import explain_stream, explain_text
 from torchproof._explain.logs.rules import relations, rules
 from torchproof._explain.logs.scanning import Scanner
 from torchproof._knowledge.faults import kinds

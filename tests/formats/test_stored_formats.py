@@ -11,10 +11,10 @@ from support.cli import REPOSITORY, torchproof
 from torchproof._config.load import load_config
 from torchproof._model.table import Table
 from torchproof._records.facts import read_facts
-from torchproof._records.lock_text import format_lock
-from torchproof._records.locks import read_all_locks, read_all_plans, read_lock
+from torchproof._records.locks import format_lock, read_all_locks, read_lock
+from torchproof._records.plans import read_all_plans
 from torchproof._records.runs import read_runs
-from torchproof._table.load import load_table
+from torchproof._table.fold import load_table
 
 FIRST = Path(__file__).with_name("1")
 

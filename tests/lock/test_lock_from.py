@@ -6,7 +6,7 @@ from support.cli import PYTHON, torchproof
 from support.local_index import LocalIndex
 from support.projects import mentions, write
 from support.wheels import torch_wheel, wheel
-from torchproof._lock.from_files import mirrors_for
+from torchproof._lock.sources import mirrors_for
 from torchproof._model.config import Config, Mirrors, Request
 from torchproof._model.platform import host_platform
 

@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import given, strategies
 
-from torchproof._model.size import format_size, parse_size
+from torchproof._model.spelling import format_size, parse_size
 
 
 @pytest.mark.parametrize(

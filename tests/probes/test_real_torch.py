@@ -6,7 +6,7 @@ import zipfile
 import pytest
 
 from support.fake_torch import after_import, pretend_gpus, probe, probe_one
-from torchproof._probing.running import Exchange
+from torchproof._probing.running import ExchangeFolder
 
 pytestmark = pytest.mark.real
 
@@ -133,7 +133,7 @@ def test_compile_names_what_is_wrong(compiler, reason, real_torch, tmp_path):
 
 def test_exchange_tells_a_newer_file_from_a_fault(real_torch, tmp_path):
     def exchange(writer, *peers):
-        wanted = Exchange(tmp_path, writer, peers)
+        wanted = ExchangeFolder(tmp_path, writer, peers)
         return probe_one("checkpoint-exchange", environment=real_torch, exchange=wanted)
 
     def forge(peer, version, *, garbled=False, sign=""):

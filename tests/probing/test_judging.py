@@ -9,7 +9,7 @@ from torchproof._probing.standalone.judging import (
     short_log,
     short_reason,
 )
-from torchproof._probing.standalone.machine import printable
+from torchproof._probing.standalone.machine import encodable
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ def test_a_pass_needs_the_probes_word_and_a_clean_exit(code, timed_out, said):
 
 @given(st.text(st.characters(), max_size=40), st.integers(0, 2000))
 def test_reasons_and_logs_are_short_and_encodable(piece, times):
-    text = printable(piece + "\udcff\x1b[0m") * times
+    text = encodable(piece + "\udcff\x1b[0m") * times
     assert len(short_reason(text)) < 520
     log = short_log(Ended(1, f"{text}\nFatal Python error: Aborted\ninnermost\n{text}", 1.0))
     assert len(log) < 7100

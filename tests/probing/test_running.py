@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from support.fake_torch import THIS_PYTHON, host_with, probe, probe_one, stand_in
-from torchproof._model.environment import Environment
+from torchproof._model.host import Environment
 from torchproof._probing.running import probe_variables, run_probes
 from torchproof._probing.selection import command_probe, probes_folder
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from torchproof._errors import InputError
-from torchproof._model.environment import Environment
+from torchproof._model.host import Environment
 from torchproof._probing import selection
 from torchproof._probing.running import probe_variables
 from torchproof._probing.selection import select_probes

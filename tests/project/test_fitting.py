@@ -6,9 +6,8 @@ import pytest
 
 from support.projects import draft_of, mentions, required, write
 from torchproof._model.cell import Cell
-from torchproof._model.distribution import DistFile
 from torchproof._model.platform import PLATFORM_NAMES
-from torchproof._model.wheels import Target
+from torchproof._model.wheels import DistFile, Target
 from torchproof._project.fitting import apply_limits, fit_to_cell, fit_to_index
 from torchproof._project.relaxing import settle
 from torchproof._project.releases import Releases

@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 from support.cli import shared
 from support.projects import draft_of, required, wishes
 from torchproof._errors import InputError
-from torchproof._project.canonical import canonical_text
-from torchproof._project.reading import read_project
+from torchproof._project.reading import canonical_text, read_project
 from torchproof._system.files import read_text
 
 ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")

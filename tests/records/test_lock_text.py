@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from torchproof._model.cell import Cell
 from torchproof._model.lock import CondaPin, Lock, Pin
-from torchproof._records.lock_text import format_lock, parse_lock
+from torchproof._records.locks import format_lock, parse_lock
 
 CELL = Cell("3.11", "2.1.2", "cu118", "linux", "x86_64", "pytorch")
 URL = "https://download.pytorch.org/whl/cu118/torch-2.1.2%2Bcu118-cp311-cp311-linux_x86_64.whl"

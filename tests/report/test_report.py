@@ -10,13 +10,11 @@ from support.cli import torchproof
 from support.tables import facts, lock, probe, result, run, table_of, world, write_project
 from torchproof._config.load import load_config
 from torchproof._errors import InputError, NetworkError
-from torchproof._report import downloads as site_workflow
+from torchproof._report import site as site_workflow
 from torchproof._report.data import format_csv
 from torchproof._report.legend import NO_BUILD, STATES, UNKNOWN
-from torchproof._report.markdown import format_markdown
-from torchproof._report.markup import escape
-from torchproof._report.publish import MANIFEST, write_site
-from torchproof._report.report import write_report
+from torchproof._report.markdown import escape, format_markdown
+from torchproof._report.report import MANIFEST, write_report, write_site
 
 LOCK = lock()
 INSPECTED = {LOCK.cell.id: facts(LOCK)}

@@ -20,9 +20,9 @@ from support.wheels import wheel
 from torchproof._errors import NetworkError, ToolError
 from torchproof._model.config import Mirrors
 from torchproof._store import copies, install_wheels
-from torchproof._store.install_errors import UninstallableError
+from torchproof._store.install_wheels import tool_python
 from torchproof._store.store import Store
-from torchproof._store.tools import tool_python
+from torchproof._store.uv import UninstallableError
 from torchproof._system.files import cache_dir
 
 PASSWORD = "s3cr3t%40word"

@@ -19,9 +19,9 @@ from support.wheels import Wheel, wheel
 from torchproof._errors import NetworkError, ToolError
 from torchproof._index import conda
 from torchproof._model.config import Mirrors
-from torchproof._store import copies
-from torchproof._store.interpreters import find_interpreter, installed
+from torchproof._store import copies, pythons
 from torchproof._store.inventory import prune, take_inventory
+from torchproof._store.pythons import find_interpreter
 from torchproof._store.store import Store
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="its Pythons are shell scripts")
@@ -133,10 +133,10 @@ def test_shims_and_unfit_pythons_are_passed_over(tmp_path, monkeypatch):
     ]
     monkeypatch.setenv("PATH", os.pathsep.join(str(path.parent) for path in on_path))
     monkeypatch.setenv("PYENV_ROOT", str(tmp_path))
-    assert installed.installed_interpreter("3.99") is None
+    assert pythons.installed_interpreter("3.99") is None
     program("versions/3.99.9/bin", answer())
     newest = program("versions/3.99.10/bin", answer())
-    assert installed.installed_interpreter("3.99") == newest.resolve()
+    assert pythons.installed_interpreter("3.99") == newest.resolve()
 
 
 def test_the_running_python_is_found_outside_its_venv():

@@ -8,8 +8,7 @@ from shutil import which
 
 import pytest
 
-from torchproof._model.environment import Environment
-from torchproof._model.host import Gpu, Host
+from torchproof._model.host import Environment, Gpu, Host
 from torchproof._probing.running import probe_variables, run_probes
 from torchproof._probing.selection import select_probes
 

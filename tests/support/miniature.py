@@ -15,14 +15,14 @@ from pathlib import Path
 import pytest
 
 from support.wheels import torch_wheel, wheel
-from torchproof._doctor.checks.host import Limits
+from torchproof._doctor.checks.host import Resources
+from torchproof._doctor.doctor import locate
 from torchproof._doctor.examination import examine
-from torchproof._doctor.locate import locate
 from torchproof._doctor.subject import Subject
 from torchproof._model.host import Host
 
 HOST = Host("linux", "x86_64", "Linux")
-ROOMY = Limits(memory=2**36, cores=2, shared_memory=2**33, open_files=(4096, 4096))
+ROOMY = Resources(memory=2**36, cores=2, shared_memory=2**33, open_files=(4096, 4096))
 TORCH_SYMBOL = "_ZN3c104warnEv"
 
 _TORCH = """\

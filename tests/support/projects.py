@@ -4,7 +4,7 @@ from textwrap import dedent
 
 from torchproof._model.platform import PLATFORM_NAMES
 from torchproof._model.wheels import Target
-from torchproof._project.drafting import make_portable
+from torchproof._project.drafting import draft_for
 from torchproof._project.reading import read_project
 from torchproof._project.wishes import wishes_of
 
@@ -18,7 +18,7 @@ def write(folder, text, name="deps"):
 
 
 def draft_of(path, os="linux", python="3.11", **options):
-    return make_portable(read_project([path]), Target(python, PLATFORM_NAMES[os]), **options)
+    return draft_for(read_project([path]), Target(python, PLATFORM_NAMES[os]), **options)
 
 
 def wishes(path, os="linux", python="3.11"):

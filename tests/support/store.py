@@ -14,7 +14,7 @@ from support.wheels import Wheel, wheel
 from torchproof._model.cell import Cell
 from torchproof._model.lock import CondaPin, Lock, Pin
 from torchproof._model.platform import CONDA_SUBDIRS, host_platform
-from torchproof._records.lock_text import format_lock
+from torchproof._records.locks import format_lock
 from torchproof._system.files import cache_dir
 
 MB = 1_000_000

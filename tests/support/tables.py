@@ -5,13 +5,13 @@ import itertools
 from datetime import datetime, timedelta, timezone
 
 from torchproof._model.build import BuildFacts
-from torchproof._model.cell import Absent, Cell, variant_of_cuda
+from torchproof._model.cell import Absent, Answer, Cell, variant_of_cuda
 from torchproof._model.host import Gpu, Host
 from torchproof._model.lock import CondaPin, Lock, Pin
-from torchproof._model.plan import Answer
 from torchproof._model.result import CellResult, Finding, ProbeResult, Run, evidence_of, verdict_of
 from torchproof._records.facts import add_facts
-from torchproof._records.locks import write_lock, write_plan
+from torchproof._records.locks import write_lock
+from torchproof._records.plans import write_plan
 from torchproof._records.runs import write_run
 from torchproof._table.fold import fold
 

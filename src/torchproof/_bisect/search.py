@@ -1,26 +1,34 @@
-"""A binary search that steps over what can't be tested."""
+"""Searches points for the first bad one, stepping over those that can't be tested."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from datetime import date
 from itertools import pairwise
 from typing import Generic, Literal, TypeVar
 
-Point = TypeVar("Point")
+from msgspec import Struct
+
+from torchproof._errors import ToolError
+from torchproof._model.lock import Lock
+
+Item = TypeVar("Item")
 Mark = Literal["good", "bad", "skip"]
+
+TORCH_NAMES = ("torch", "pytorch")  # to pip, and to conda
 
 
 @dataclass(frozen=True)
-class Boundary(Generic[Point]):
-    last_good: Point
-    first_bad: Point
-    skipped: tuple[Point, ...]  # between the two: any of them may be the first bad one
+class Boundary(Generic[Item]):
+    last_good: Item
+    first_bad: Item
+    skipped: tuple[Item, ...]  # between the two: any of them may be the first bad one
 
 
 def find_boundary(
-    points: Sequence[Point],
-    test: Callable[[Point], Mark],
-    alike: Callable[[Point, Point], bool] = lambda *_: False,
-) -> Boundary[Point]:
+    points: Sequence[Item],
+    test: Callable[[Item], Mark],
+    alike: Callable[[Item, Item], bool] = lambda *_: False,
+) -> Boundary[Item]:
     """The first point is known to be good and the last to be bad; none is tested twice.
 
     Points between two skipped ones that are `alike` are skipped without a test.
@@ -45,3 +53,99 @@ def find_boundary(
                 bad = middle
             case "skip":
                 skipped.add(middle)
+
+
+class Point(Struct, frozen=True):
+    """One environment to try. What is left out is as the config has it."""
+
+    torch: str | None = None
+    day: date | None = None
+    holds: tuple[tuple[str, str], ...] = ()  # a package and its specifier
+
+    @property
+    def pins(self) -> list[str]:
+        return [name + specifier for name, specifier in self.holds]
+
+    def __str__(self) -> str:
+        held = f" with {', '.join(self.pins)}" if self.holds else ""
+        return f"{self.day or f'torch {self.torch}'}{held}"
+
+
+class Trial(Struct, frozen=True):
+    point: Point
+    mark: Mark
+    reason: str = ""  # why it is bad, or was skipped
+    lock: Lock | None = None  # None where there could be none
+    log: str = ""  # what the command printed, where it failed
+    reused: bool = False  # an earlier trial installed the same files, so nothing ran
+
+
+Tester = Callable[[Point], Trial]
+
+
+class PackageChange(Struct, frozen=True):
+    package: str
+    old: str | None  # None: not installed
+    new: str | None
+
+
+class Conclusion(Struct, frozen=True):
+    summary: str
+    last_good: str | None = None  # a version or an ISO date, seen to pass
+    first_bad: str | None = None  # None unless the command was seen to pass before it
+    skipped: tuple[str, ...] = ()  # between those two: any may be the true first bad one
+    changes: tuple[PackageChange, ...] = ()  # from the last good lock to the first bad one
+    package: str | None = None
+    pin: str | None = None  # only ever one that made the command pass
+    failure: Trial | None = None
+
+
+def installed_files(lock: Lock) -> dict[str, str]:
+    """Each package's file. A lock's digest also moves with files that are not installed."""
+    files = {pin.name: pin.sha256 for pin in lock.conda_pins}
+    return files | {pin.name: pin.hashes[0] for pin in lock.pins}
+
+
+def changes_between(good: Trial, bad: Trial) -> tuple[PackageChange, ...]:
+    if not (good.lock and bad.lock):
+        return ()
+    old_files, new_files = installed_files(good.lock), installed_files(bad.lock)
+    old, new = good.lock.packages, bad.lock.packages
+    return tuple(
+        PackageChange(name, old.get(name), new.get(name))
+        for name in sorted({*old, *new})
+        if old_files.get(name) != new_files.get(name)
+    )
+
+
+def bisect_releases(releases: Sequence[str], test: Tester) -> Conclusion:
+    """`releases` go from old to new. An end that can't be tested gives way to its neighbour."""
+    points = [Point(torch=release) for release in releases]
+    newest = _first_testable(reversed(points), test)
+    if newest is None:
+        raise ToolError(
+            f"none of the {len(points)} releases could be tested: {test(points[-1]).reason}",
+            remedy="Check the requirements, or try another Python with --python.",
+        )
+    if test(newest).mark == "good":
+        summary = f"The command passes with {newest}, so there is no break to look for."
+        return Conclusion(summary, last_good=newest.torch)
+    oldest = _first_testable(points, test) or newest
+    if test(oldest).mark == "bad":
+        where = f"both {oldest} and {newest}" if oldest != newest else f"{newest}, the only one"
+        summary = f"The command fails with {where}. No release was seen to work."
+        return Conclusion(summary, failure=test(newest))
+    between = points[points.index(oldest) : points.index(newest) + 1]
+    found = find_boundary(between, lambda point: test(point).mark)
+    good, bad = test(found.last_good), test(found.first_bad)
+    skipped = tuple(str(point.torch) for point in found.skipped)
+    summary = f"The command passes with {good.point} and fails with {bad.point}."
+    if skipped:
+        summary += f" The break may lie in {', '.join(skipped)}, which could not be tested."
+    return Conclusion(
+        summary, good.point.torch, bad.point.torch, skipped, changes_between(good, bad), failure=bad
+    )
+
+
+def _first_testable(points: Iterable[Point], test: Tester) -> Point | None:
+    return next((point for point in points if test(point).mark != "skip"), None)

@@ -8,9 +8,8 @@ from pathlib import Path
 from msgspec.structs import replace
 from packaging.version import Version
 
-from torchproof._bisect.search import Mark
-from torchproof._bisect.trial import TORCH_NAMES, Point, Trial, installed_files
-from torchproof._catalog.exclude import is_excluded
+from torchproof._bisect.search import TORCH_NAMES, Mark, Point, Trial, installed_files
+from torchproof._catalog.selection import is_excluded
 from torchproof._errors import InputError, ToolError
 from torchproof._knowledge import hardware
 from torchproof._lock.plan import mirrors_to_build_from
@@ -24,8 +23,8 @@ from torchproof._probing.host import detect_host
 from torchproof._probing.running import probe_variables, run_probes
 from torchproof._probing.selection import command_probe
 from torchproof._resolve.problem import ConflictError, LockJob, Needs
-from torchproof._store.install_errors import UninstallableError
 from torchproof._store.store import Store
+from torchproof._store.uv import UninstallableError
 from torchproof._system.redact import hide_secrets
 
 _ASKS_TO_SKIP = re.compile(r"exit code 125\b")  # as for `git bisect run`

@@ -1,25 +1,45 @@
-"""Asks each source once, and remembers which ones can't be reached."""
+"""Lists the torch builds that each source holds. No list of versions is kept in the code."""
 
 import functools
 import re
 import threading
+import time
 from collections.abc import Callable
+from http import HTTPStatus
 from typing import TypeVar
 
-from torchproof._catalog.pytorch import dated_like, pytorch_files, variant_in_address
+from msgspec import Struct
+from msgspec.structs import replace
+from packaging.version import InvalidVersion, Version
+
 from torchproof._errors import NetworkError, ToolError
-from torchproof._index.index import Index, pypi_index, pytorch_index
+from torchproof._index import conda, net, settings
+from torchproof._index.conda import pin_of, public_url, python_of, variant_of
+from torchproof._index.index import PAGE_LIFETIME_SECONDS, Index, pypi_index, pytorch_index
 from torchproof._index.remote_zip import open_zip, read_entry
 from torchproof._model.cell import Source, variant_of_cuda
 from torchproof._model.config import Mirrors
-from torchproof._model.distribution import MALFORMED, DistFile, Offer
-from torchproof._model.platform import Platform
-from torchproof._model.wheels import Target, file_version, wheel_pythons
+from torchproof._model.platform import CONDA_SUBDIRS, Platform
+from torchproof._model.wheels import DistFile, Target, file_version, wheel_pythons
 from torchproof._system.memo import remembered
 
 Value = TypeVar("Value")
 
 _CUDA_LINE = re.compile(r"""^cuda\b[^=\n]*=\s*(?:None|['"]([\d.]*)['"])""", re.MULTILINE)
+# In place of a variant, for a wheel that no installer accepts, such as 1.7.0 for Windows.
+MALFORMED = "malformed"
+
+_VARIANT = r"cpu|cu\d{2,3}"
+_OTHER_FOLDER = re.compile(r"rocm[\d.]+|xpu|(?:cpu|cu\d+)[-_][\w-]+")
+
+
+class Offer(Struct, frozen=True):
+    """One torch build that a source holds for some platform."""
+
+    python: str
+    torch: str  # with no local tag
+    variant: str | None  # None until the wheel itself has been read
+    file: DistFile
 
 
 class Catalog:
@@ -105,9 +125,111 @@ class Catalog:
         )
 
     def _conda(self, platform: Platform) -> list[Offer]:
-        from torchproof._catalog.conda import conda_offers  # rattler is slow to import
 
         key = ("conda-forge", platform)
         if key not in self._offers:
             self._offers[key] = conda_offers(platform, self._mirrors, refresh=self._refresh)
         return self._offers[key]
+
+
+def pytorch_files(mirrors: Mirrors, cuda: str, *, refresh: bool) -> list[DistFile]:
+    """The CPU and CUDA wheels of torch. A mirror may hold only the variants' own pages."""
+    files = _page(mirrors, "", refresh)
+    if cuda != "all":
+        files = [*_page(mirrors, cuda, refresh), *files]
+    if not files:
+        # With no list of its folders, the CPU page still tells a live mirror from a wrong address.
+        folders = _folders(mirrors) or ([] if cuda == "all" else ["cpu"])
+        files = [file for folder in folders for file in _page(mirrors, folder, refresh)]
+    if not files:
+        raise NetworkError(
+            "this index has no page for torch",
+            where=f"{settings.pytorch_url(mirrors)}/",
+            remedy="Check `pytorch` under [indexes]; it usually ends in /whl. "
+            "If it doesn't list its folders, name the variants under `cuda`.",
+        )
+    # The index's upload times are those of its last migration, not of the releases.
+    unique = {file.url: replace(file, uploaded="") for file in files if _is_plain_build(file)}
+    return list(unique.values())
+
+
+def dated_like(files: list[DistFile], pypi_files: list[DistFile]) -> list[DistFile]:
+    """Each wheel with the time at which its release reached PyPI; others are left out."""
+    released = {
+        version.public: file.uploaded
+        for file in sorted(pypi_files, key=lambda file: file.uploaded, reverse=True)
+        if (version := file_version(file))
+    }
+    return [
+        replace(file, uploaded=released[version.public])
+        for file in files
+        if (version := file_version(file)) and version.public in released
+    ]
+
+
+def variant_in_address(file: DistFile) -> str | None:
+    """None for an untagged wheel: one in a CUDA folder can be a CPU build, so it must be read."""
+    version = file_version(file)
+    return version.local if version else None
+
+
+def _is_plain_build(file: DistFile) -> bool:
+    tag = variant_in_address(file)
+    folder = file.url.rsplit("/", 2)[-2]
+    return not _OTHER_FOLDER.fullmatch(folder) and (not tag or bool(re.fullmatch(_VARIANT, tag)))
+
+
+def _page(mirrors: Mirrors, variant: str, refresh: bool) -> list[DistFile]:
+    return pytorch_index(mirrors, variant, refresh=refresh).files("torch")
+
+
+def _folders(mirrors: Mirrors) -> list[str]:
+    root = settings.pytorch_url(mirrors)
+    if folder := settings.local_path(root):
+        listing = " ".join(f"{child.name}/" for child in folder.glob("*"))
+    else:
+        try:
+            listing = net.get(f"{root}/").body.decode(errors="replace")
+        except net.RefusedError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+            listing = ""
+    return sorted(set(re.findall(rf"\b({_VARIANT})/", listing)))
+
+
+def conda_offers(platform: Platform, mirrors: Mirrors, *, refresh: bool = False) -> list[Offer]:
+    """One offer a file: a cell often has several, such as rebuilds and other BLAS libraries."""
+    if platform not in CONDA_SUBDIRS:
+        return []
+    url, subdir = conda.channel_url(mirrors), CONDA_SUBDIRS[platform]
+    return remembered(
+        "conda-offers",
+        f"{url}/{subdir}",
+        list[Offer],
+        lambda: _read_offers(url, subdir),
+        newer_than=time.time() - (0 if refresh else PAGE_LIFETIME_SECONDS),
+    )
+
+
+def _read_offers(url: str, subdir: str) -> list[Offer]:
+    offers = []
+    # Every channel has noarch, so a wrong address fails there instead of looking empty.
+    for record in conda.query(url, [subdir, "noarch"], ["pytorch"]):
+        python, torch = python_of(record), _public_version(str(record.version))
+        if python and torch:
+            file = DistFile(
+                record.file_name,
+                public_url(record.url),
+                pin_of(record).sha256,
+                record.size or 0,
+                f"{record.timestamp:%Y-%m-%dT%H:%M:%SZ}" if record.timestamp else "",
+            )
+            offers.append(Offer(python, torch, variant_of(record), file))
+    return sorted(offers, key=lambda offer: (Version(offer.torch), offer.file.filename))
+
+
+def _public_version(version: str) -> str | None:
+    try:
+        return Version(version).public
+    except InvalidVersion:
+        return None

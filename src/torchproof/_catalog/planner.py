@@ -1,32 +1,33 @@
-"""Answers one request from what the sources hold."""
+"""Turns a request into cells, and says why a combination has no build."""
 
 import functools
 import itertools
 import sys
+from dataclasses import dataclass
 from datetime import date
 
 from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from torchproof._catalog.absence import Nearby, explain_absence
-from torchproof._model.cell import Absent, Cell, Source
+from torchproof._catalog.catalog import MALFORMED, Catalog, Offer
+from torchproof._model.cell import Absent, Answer, Cell, Source
 from torchproof._model.config import Request
-from torchproof._model.distribution import MALFORMED, Builds, DistFile, Offer
-from torchproof._model.plan import Answer
 from torchproof._model.platform import CONDA_SUBDIRS, LINUX, Platform
 from torchproof._model.spelling import OLDEST_PYTHON, is_exact
-from torchproof._model.wheels import existed_on
+from torchproof._model.wheels import DistFile, existed_on
 
-Releases = dict[Version, list[Offer]]
+_OffersByRelease = dict[Version, list[Offer]]
 
 _THIS_PYTHON = "{}.{}".format(*sys.version_info)
 
+_SOURCES = {"pypi": "PyPI", "pytorch": "the PyTorch index", "conda-forge": "conda-forge"}
+
 
 class Planner:
-    def __init__(self, builds: Builds, *, as_of: date | None = None, name: str = "") -> None:
+    def __init__(self, catalog: Catalog, *, as_of: date | None = None, name: str = "") -> None:
         self.as_of = as_of
-        self._builds, self._name = builds, name
+        self._catalog, self._name = catalog, name
         self._releases = functools.cache(self._find_releases)
         self._everywhere = functools.cache(self._find_everywhere)
 
@@ -42,10 +43,10 @@ class Planner:
 
     def torch_file(self, cell: Cell) -> DistFile | None:
         """The very file that a cell stands for."""
-        offers = self._builds.offers(cell.source, cell.platform, cell.python, cell.variant)
+        offers = self._catalog.offers(cell.source, cell.platform, cell.python, cell.variant)
         candidates = (offer for offer in offers if Version(offer.torch) == Version(cell.torch))
         dated = (offer for offer in candidates if existed_on(offer.file, self.as_of))
-        fitting = (o for o in dated if self._builds.variant(cell.source, o) == cell.variant)
+        fitting = (o for o in dated if self._catalog.variant(cell.source, o) == cell.variant)
         return next((offer.file for offer in fitting), None)
 
     def _answer(self, request: Request, python: str) -> Answer:
@@ -70,7 +71,7 @@ class Planner:
         return Answer(tuple(cells), tuple(absent))
 
     def _groups(
-        self, torch: str, newest_only: bool, source: Source, cuda: str, here: Releases
+        self, torch: str, newest_only: bool, source: Source, cuda: str, here: _OffersByRelease
     ) -> list[list[Version]]:
         """Each group of releases, newest first, gives one torch."""
         if is_exact(torch):
@@ -84,7 +85,7 @@ class Planner:
         return [list(patches) for _, patches in minors]
 
     def _newest_build(
-        self, group: list[Version], here: Releases, source: Source, cuda: str
+        self, group: list[Version], here: _OffersByRelease, source: Source, cuda: str
     ) -> list[tuple[str, str]]:
         for version in group:
             offers = here.get(version, [])
@@ -96,9 +97,9 @@ class Planner:
     def _variants(self, source: Source, offers: list[Offer]) -> list[str]:
         # On PyPI a release has one build for a target; further files are repacked copies.
         distinct = offers[:1] if source == "pypi" else offers
-        return sorted({self._builds.variant(source, offer) for offer in distinct})
+        return sorted({self._catalog.variant(source, offer) for offer in distinct})
 
-    def _absent(self, absent: Absent, here: Releases) -> Absent:
+    def _absent(self, absent: Absent, here: _OffersByRelease) -> Absent:
         version = Version(absent.torch) if is_exact(absent.torch) else None
         everywhere = self._everywhere(absent.source, absent.cuda)
         nearby = Nearby(
@@ -114,9 +115,9 @@ class Planner:
 
     def _find_releases(
         self, source: Source, platform: Platform, python: str, cuda: str, yanked_too: bool
-    ) -> Releases:
-        releases: Releases = {}
-        for offer in self._builds.offers(source, platform, python, cuda):
+    ) -> _OffersByRelease:
+        releases: _OffersByRelease = {}
+        for offer in self._catalog.offers(source, platform, python, cuda):
             if existed_on(offer.file, self.as_of) and (yanked_too or not offer.file.yanked):
                 releases.setdefault(Version(offer.torch), []).append(offer)
         return releases
@@ -133,5 +134,53 @@ class Planner:
         return found
 
     def _pythons(self, source: Source, platform: Platform, cuda: str) -> list[str]:
-        named = {*self._builds.pythons(source, platform, cuda), _THIS_PYTHON}
+        named = {*self._catalog.pythons(source, platform, cuda), _THIS_PYTHON}
         return sorted((p for p in named if Version(p) >= OLDEST_PYTHON), key=Version)
+
+
+@dataclass(frozen=True)
+class Nearby:
+    releases: list[Version]  # of the source, for any Python and platform
+    releases_here: list[Version]  # for this Python and platform
+    targets: list[tuple[Platform, str]]  # that the wanted release has a build for
+    variants: list[str]  # of the wanted release, for this Python and platform
+    as_of: date | None
+
+
+def explain_absence(absent: Absent, nearby: Nearby) -> str:
+    source = _SOURCES[absent.source] + (f", as of {nearby.as_of}," if nearby.as_of else "")
+    platform = Platform(absent.os, absent.arch)
+    torch, target = f"torch {absent.torch}", f"Python {absent.python} on {platform}"
+    if not is_exact(absent.torch):
+        have = f"; it has {_span(nearby.releases)}" if nearby.releases else ""
+        return f"{source} has no torch that matches {absent.torch}{have}"
+    wanted = Version(absent.torch)
+    if nearby.variants == [MALFORMED]:
+        nearest = _neighbours(wanted, nearby.releases_here) or "none"
+        return f"the wheel of {torch} for {target} is one that pip refuses; nearest: {nearest}"
+    if nearby.variants:
+        others = '; source = "pytorch" has more variants' if absent.source == "pypi" else ""
+        have = ", ".join(nearby.variants)
+        return f"{source} has {torch} for {target} as {have}, not {absent.cuda}{others}"
+    if not nearby.targets:
+        anywhere, here = (_neighbours(wanted, v) for v in (nearby.releases, nearby.releases_here))
+        reason = f"{source} has no {torch}" + (f"; nearest: {anywhere}" if anywhere else "")
+        return reason + (f"; for {target}: {here}" if here and here != anywhere else "")
+    nearest_options = []
+    if pythons := [Version(python) for where, python in nearby.targets if where == platform]:
+        nearest_options.append(f"Python {_neighbours(Version(absent.python), pythons)}")
+    if nearby.releases_here:
+        nearest_options.append(f"torch {_neighbours(wanted, nearby.releases_here)}")
+    if not nearest_options:
+        nearest_options = sorted({str(where) for where, _ in nearby.targets})
+    return f"{source} has no {torch} for {target}; nearest: {', or '.join(nearest_options)}"
+
+
+def _neighbours(wanted: Version, versions: list[Version]) -> str:
+    below = max((version for version in versions if version < wanted), default=None)
+    above = min((version for version in versions if version > wanted), default=None)
+    return " or ".join(str(version) for version in (below, above) if version)
+
+
+def _span(versions: list[Version]) -> str:
+    return str(versions[0]) if len(versions) == 1 else f"{versions[0]} to {versions[-1]}"

@@ -20,7 +20,7 @@ _NEXT = "refs/torchproof/history"
 _IDENTITY = ("-c", "user.name=torchproof", "-c", "user.email=torchproof@invalid")
 
 
-class Records:
+class CarriedFiles:
     """The files that may be carried. No other is ever written, whatever an archive holds."""
 
     def __init__(self, configs: Sequence[Config], root: Path) -> None:
@@ -62,7 +62,7 @@ def latest_commit() -> str | None:
     return _git("for-each-ref", "--format=%(objectname)", f"refs/remotes/origin/{BRANCH}") or None
 
 
-def restore(records: Records, commit: str | None) -> None:
+def restore(records: CarriedFiles, commit: str | None) -> None:
     if commit:
         with tempfile.TemporaryDirectory() as folder:
             archive = Path(folder, "history.zip")
@@ -70,7 +70,9 @@ def restore(records: Records, commit: str | None) -> None:
             records.unpack(archive)
 
 
-def bundle_next_commit(records: Records, parent: str | None, message: str, bundle: Path) -> None:
+def bundle_next_commit(
+    records: CarriedFiles, parent: str | None, message: str, bundle: Path
+) -> None:
     """Adds to `parent` what differs from the checkout. Nothing is ever removed."""
     names = _git("ls-files", "-z", "--modified", "--others").split("\0")
     names += _git("ls-tree", "-z", "-r", "--name-only", parent).split("\0") if parent else []

@@ -9,8 +9,15 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from torchproof._ci import history
-from torchproof._ci.fanout import Job
-from torchproof._ci.schedule import BUNDLE, LOCKS, RESULTS, Remark, Schedule, read_schedule
+from torchproof._ci.schedule import (
+    BUNDLE,
+    LOCKS,
+    RESULTS,
+    Job,
+    Schedule,
+    SummaryLine,
+    read_schedule,
+)
 from torchproof._config.load import load_config
 from torchproof._errors import ExitCode, InputError, worst
 from torchproof._model.config import Config
@@ -19,10 +26,9 @@ from torchproof._model.table import summarise
 from torchproof._records.facts import add_facts, read_facts
 from torchproof._records.runs import read_run, read_runs, write_run
 from torchproof._report.changes import changes_as_markdown
-from torchproof._report.markup import escape
+from torchproof._report.markdown import escape
 from torchproof._report.report import write_report
-from torchproof._table.change import Change
-from torchproof._table.diff import compare
+from torchproof._table.diff import Change, compare
 
 # With the diff's own cap, these keep a summary within GitHub's 1 MiB.
 _MOST_LINES, _MOST_BYTES = 30, 500
@@ -47,7 +53,10 @@ def merge_shards() -> Merged:
     schedule = read_schedule()
     configs = {name: load_config(Path(name)) for name in schedule.configs}
     shared = configs[schedule.configs[0]]
-    records, parent = history.Records(list(configs.values()), Path.cwd()), history.latest_commit()
+    records, parent = (
+        history.CarriedFiles(list(configs.values()), Path.cwd()),
+        history.latest_commit(),
+    )
     _restore(schedule, records, parent, shared.reports)
     runs = {job: list(_handed_in(job)) for job in schedule.jobs}
     earlier = _record([run for of_job in runs.values() for run in of_job], schedule, shared.reports)
@@ -72,7 +81,7 @@ def merge_shards() -> Merged:
 
 
 def _restore(
-    schedule: Schedule, records: history.Records, commit: str | None, reports: Path
+    schedule: Schedule, records: history.CarriedFiles, commit: str | None, reports: Path
 ) -> None:
     committed_facts = read_facts(reports)
     history.restore(records, commit)
@@ -103,15 +112,17 @@ def _record(new: Sequence[Run], schedule: Schedule, reports: Path) -> list[Run]:
     return [run for run in known.values() if run.started < schedule.planned]
 
 
-def _gaps(job: Job, runs: Sequence[Run]) -> Iterator[Remark]:
+def _gaps(job: Job, runs: Sequence[Run]) -> Iterator[SummaryLine]:
     who = f"{job.name} ({job.config}, on {', '.join(job.runner.labels)})"
     reported = {result.id for run in runs for result in run.cells}
     if missing := [cell for cell in job.cells if cell not in reported]:
         what = "stopped early" if runs else "never reported"
         text = f"{who} {what}; no result for {len(missing)} of {len(job.cells)} cells"
-        yield Remark("Incomplete shards", f"{text}: {', '.join(missing)}", ExitCode.COULD_NOT_WORK)
+        yield SummaryLine(
+            "Incomplete shards", f"{text}: {', '.join(missing)}", ExitCode.COULD_NOT_WORK
+        )
     if job.runner.gpu and any(not run.host.gpus for run in runs):
-        yield Remark("Incomplete shards", f"{who} found no GPU", ExitCode.COULD_NOT_WORK)
+        yield SummaryLine("Incomplete shards", f"{who} found no GPU", ExitCode.COULD_NOT_WORK)
 
 
 def _changes(earlier: Sequence[Run], runs: Sequence[Run]) -> Iterator[Change]:
@@ -125,7 +136,7 @@ def _changes(earlier: Sequence[Run], runs: Sequence[Run]) -> Iterator[Change]:
             yield replace(change, summary=change.summary + _on_cards(joined))
 
 
-def _verdicts(config: Config, runs: Sequence[Run]) -> Iterator[Remark]:
+def _verdicts(config: Config, runs: Sequence[Run]) -> Iterator[SummaryLine]:
     best: dict[str, int] = defaultdict(int)
     for run in runs:
         for result in run.cells:
@@ -134,13 +145,13 @@ def _verdicts(config: Config, runs: Sequence[Run]) -> Iterator[Remark]:
             if failed := [probe.name for probe in result.probes if probe.outcome in FAILURES]:
                 code = ExitCode.PROBLEM_FOUND if config.fail_on == "failure" else ExitCode.OK
                 heading = f'Failing cells (fail-on = "{config.fail_on}")'
-                yield Remark(heading, f"{name}: {', '.join(failed)}", code)
+                yield SummaryLine(heading, f"{name}: {', '.join(failed)}", code)
             if trouble := _trouble(result):
-                yield Remark("Not fully tested", f"{name}: {trouble}", ExitCode.COULD_NOT_WORK)
+                yield SummaryLine("Not fully tested", f"{name}: {trouble}", ExitCode.COULD_NOT_WORK)
     for cell, evidence in best.items():
         if strength("cpu") <= evidence < strength(config.require):
             text = f'{cell}: no runner gave the "{config.require}" evidence that is required'
-            yield Remark("Not fully tested", text, ExitCode.COULD_NOT_WORK)
+            yield SummaryLine("Not fully tested", text, ExitCode.COULD_NOT_WORK)
 
 
 def _trouble(result: CellResult) -> str:
@@ -155,7 +166,7 @@ def _on_cards(run: Run) -> str:
     return f" (on {', '.join(cards)})" if cards else ""
 
 
-def _sections(remarks: Sequence[Remark]) -> Iterator[str]:
+def _sections(remarks: Sequence[SummaryLine]) -> Iterator[str]:
     sections = defaultdict(list)
     for remark in dict.fromkeys(remarks):
         line = escape(remark.text).encode()

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from torchproof import __version__
-from torchproof._cli.findings import printable
+from torchproof._cli.output import printable
 from torchproof._doctor.doctor import Checkup
 from torchproof._model.result import FAILURES
 from torchproof._system.redact import publishable

@@ -66,7 +66,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(ToolError(f"this is a bug in torchproof\n{traceback.format_exc()}"), args)
 
 
-def build_parser(wanted: Sequence[str] = tuple(COMMANDS)) -> argparse.ArgumentParser:
+def build_parser(wanted: Sequence[str] = ()) -> argparse.ArgumentParser:
     """Only the wanted commands' modules are imported."""
     parser = argparse.ArgumentParser(
         prog="torchproof",

@@ -1,11 +1,24 @@
-"""What commands print on stdout."""
+"""Prints what commands share: JSON, findings, and text that is safe for a terminal."""
 
 import json
+import re
+import shutil
+import textwrap
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
+from torchproof._model.result import Finding
+
 JSON_FORMAT = 1
+
+_WIDEST = 100
+_INDENT = "   "
+_LABEL_WIDTH = len("Evidence: ")
+_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+# Control codes, and the marks that reverse the direction of text.
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def print_json(content: Any) -> None:
@@ -16,3 +29,42 @@ def print_json(content: Any) -> None:
 
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}" + ("" if number == 1 else "s")
+
+
+def print_findings(findings: Sequence[Finding]) -> None:
+    width = min(max(shutil.get_terminal_size((_WIDEST, 0)).columns, 40), _WIDEST)
+    for number, finding in enumerate(findings, start=1):
+        cause = f"follows from {finding.follows_from}" if finding.follows_from else ""
+        lines = [
+            f"{number}. {finding.id} ({cause or f'blame: {finding.blame}'})",
+            *_wrap(finding.summary, width, _INDENT),
+            *_labelled("Evidence:", finding.evidence.splitlines()),
+            *_labelled("Remedy:", _wrap(finding.remedy, width - len(_INDENT) - _LABEL_WIDTH)),
+            *_labelled("Run:", finding.command.splitlines()),
+        ]
+        print(printable("\n".join(lines)), end="\n\n")
+
+
+def printable(text: str) -> str:
+    """Users' text with nothing left that a terminal would act on."""
+    return _CONTROLS.sub("", _ESCAPES.sub("", text))
+
+
+def _labelled(label: str, lines: Sequence[str]) -> list[str]:
+    return [
+        f"{_INDENT}{'' if index else label:<{_LABEL_WIDTH}}{line}"
+        for index, line in enumerate(lines)
+    ]
+
+
+def _wrap(text: str, width: int, indent: str = "") -> list[str]:
+    wrapper = textwrap.TextWrapper(
+        width, indent, indent, break_long_words=False, break_on_hyphens=False
+    )
+    # A `command` in running text stays on one line, so that it can be pasted.
+    unbreakable = re.sub(r"`[^`\n]+`", lambda code: code[0].replace(" ", "\0"), printable(text))
+    return [
+        line.replace("\0", " ")
+        for paragraph in unbreakable.splitlines()
+        for line in wrapper.wrap(paragraph)
+    ]

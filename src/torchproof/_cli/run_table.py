@@ -1,4 +1,4 @@
-"""The table that ends a run. What did not run is counted apart, and named with its reason."""
+"""Prints probe results and the table that ends a run. Skipped never looks like passed."""
 
 import textwrap
 from collections import Counter, defaultdict
@@ -7,14 +7,20 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.text import Text
 
-from torchproof._cli.findings import print_findings, printable
-from torchproof._cli.output import counted
-from torchproof._cli.probe_lines import STYLES, one_line, print_probes
+from torchproof._cli.output import counted, print_findings, printable
 from torchproof._model.config import Config
-from torchproof._model.result import CellResult, Outcome
+from torchproof._model.result import CellResult, Outcome, ProbeResult
 from torchproof._run.run import RunOutcome
 from torchproof._system.files import shown
 
+STYLES: dict[Outcome, str] = {
+    "pass": "green",
+    "fail": "bold red",
+    "crash": "bold red",
+    "timeout": "bold red",
+    "skipped": "dim",
+    "error": "bold yellow",
+}
 _VERDICTS = {
     "pass": Text("pass    ", STYLES["pass"]),
     "fail": Text("FAIL    ", STYLES["fail"]),
@@ -102,3 +108,24 @@ def _print_skipped(results: Sequence[CellResult]) -> None:
         print("\nSkipped, so not shown to work:")
     for (reason, scope), names in groups.items():
         print(f"  {', '.join(names)}{scope}: {reason}")
+
+
+def outcome_label(outcome: Outcome) -> Text:
+    loud = outcome not in ("pass", "skipped")
+    return Text(outcome.upper() if loud else outcome, STYLES[outcome])
+
+
+def print_probes(results: Sequence[ProbeResult]) -> None:
+    console = Console(soft_wrap=True, highlight=False)
+    width = max((len(result.name) for result in results), default=0)
+    for result in results:
+        label = outcome_label(result.outcome)
+        label.pad_right(8 - len(label))
+        console.print(
+            Text.assemble("  ", label, f"{result.name:{width}}  ", one_line(result.reason))
+        )
+
+
+def one_line(text: str) -> str:
+    """Safe for a terminal: what a probe printed can hold escape codes."""
+    return printable(" ".join(text.split()))

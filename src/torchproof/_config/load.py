@@ -1,18 +1,20 @@
-"""Finds the config, and reads its settings."""
+"""Finds and reads the config, or makes the one that `lock --from` stands for."""
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import date
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 from urllib.parse import urlsplit
 
 from torchproof._config.matrix import MATRIX_KEYS, read_exclusions, read_requests
-from torchproof._config.section import Table
+from torchproof._config.section import Section
 from torchproof._errors import InputError, suggest
-from torchproof._model.config import Config, FailOn, LockerName, Mirrors, Require, Slurm
-from torchproof._model.size import parse_size
+from torchproof._model import spelling
+from torchproof._model.config import Config, FailOn, LockerName, Mirrors, Request, Require, Slurm
+from torchproof._model.platform import host_platform
+from torchproof._model.spelling import parse_size
 from torchproof._system.files import read_text, shown
 
 MAX_CONFIG_BYTES = 2**20
@@ -25,6 +27,8 @@ _TABLES = ("matrix", "cell", "exclude", "indexes", "slurm")
 _HOMES = dict.fromkeys(SETTINGS, "above the first table") | dict.fromkeys(
     MATRIX_KEYS, "under [matrix]"
 )
+
+Value = TypeVar("Value")
 
 
 def load_config(path: Path | None) -> Config:
@@ -69,7 +73,7 @@ def holds_config(pyproject: Path) -> bool:
     text = read_text(pyproject) if pyproject.is_file() else ""
     if "torchproof" not in text:
         return False
-    return "torchproof" in Table.parse(text, shown(pyproject)).table("tool")
+    return "torchproof" in Section.parse(text, shown(pyproject)).table("tool")
 
 
 def _default_path() -> Path:
@@ -81,8 +85,8 @@ def _default_path() -> Path:
     )
 
 
-def _root_table(path: Path) -> Table:
-    document = Table.parse(read_text(Path(shown(path)), limit=MAX_CONFIG_BYTES), shown(path))
+def _root_table(path: Path) -> Section:
+    document = Section.parse(read_text(Path(shown(path)), limit=MAX_CONFIG_BYTES), shown(path))
     if "torchproof" in document.table("tool"):
         return document.table("tool").table("torchproof")
     if path.name == "pyproject.toml":
@@ -94,14 +98,14 @@ def _root_table(path: Path) -> Table:
     return document
 
 
-def _folder(root: Table, key: str, base: Path) -> Path:
+def _folder(root: Section, key: str, base: Path) -> Path:
     folder = Path(os.path.normpath(base / os.path.expanduser(root.one(key, str) or key)))
     if folder.exists() and not folder.is_dir():
         raise root.error(key, f"{shown(folder)} is a file", f"Set `{key}` to a folder.")
     return folder
 
 
-def _mirrors(table: Table, base: Path) -> Mirrors:
+def _mirrors(table: Section, base: Path) -> Mirrors:
     def address(text: str) -> str:
         if "://" not in text and (base / text).is_dir():
             return (base / text).resolve().as_uri()
@@ -118,7 +122,7 @@ def _mirrors(table: Table, base: Path) -> Mirrors:
     return Mirrors(*(table.one(key, address) for key in keys))
 
 
-def _slurm(table: Table) -> Slurm:
+def _slurm(table: Section) -> Slurm:
     table.allow(("partition", "gpus", "minutes", "cpus", "account"), _HOMES)
     cpus = table.number_at("cpus", least=1)
     return Slurm(
@@ -158,3 +162,35 @@ def _size(text: str) -> int:
         return parse_size(text)
     except ValueError:
         raise InputError(f'"{text}" is no size', remedy='Write it as "20GB".') from None
+
+
+def config_from_flags(
+    files: Sequence[Path],
+    pythons: Sequence[str] | None,
+    systems: Sequence[str] | None,
+    source: str | None,
+    output: Path | None,
+    mirrors: Mirrors,
+) -> Config:
+    """The first file plays the config's part: it owns the locks."""
+    paths = tuple(Path(os.path.abspath(file)) for file in files)
+    envs = Path(os.path.abspath(output or "envs"))
+    if envs.exists() and not envs.is_dir():
+        raise InputError(f"{output} is a file", where="--output", remedy="Name a folder.")
+    requests = tuple(
+        Request(platform or host_platform(), python=python, source=chosen, from_files=paths)
+        for platform in _values("--os", systems, spelling.parse_platform)
+        for python in _values("--python", pythons, spelling.parse_python)
+        for chosen in _values("--source", [source] if source else [], spelling.parse_source)
+    )
+    return Config(paths[0], envs, envs.parent / "reports", requests, mirrors=mirrors)
+
+
+def _values(
+    flag: str, texts: Sequence[str] | None, parse: Callable[[str], Value]
+) -> Sequence[Value | None]:
+    try:
+        parts = (part.strip() for text in texts or () for part in text.split(","))
+        return [*dict.fromkeys(map(parse, parts))] if texts else [None]
+    except InputError as error:
+        raise InputError(error.cause, where=flag, remedy=error.remedy) from None

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from torchproof._config.section import Table
+from torchproof._config.section import Section
 from torchproof._errors import InputError
 from torchproof._model import spelling
 from torchproof._model.config import Exclusion, Request
@@ -29,7 +29,7 @@ AXES: dict[str, Callable[[str], Any]] = {
 MATRIX_KEYS = (*AXES, "requirements", "from", "probes")
 
 
-def read_requests(root: Table, folder: Path, elsewhere: dict[str, str]) -> tuple[Request, ...]:
+def read_requests(root: Section, folder: Path, elsewhere: dict[str, str]) -> tuple[Request, ...]:
     matrix, cells = root.table("matrix"), root.tables("cell")
     for table in (matrix, *cells):
         table.allow(MATRIX_KEYS, elsewhere)
@@ -44,7 +44,7 @@ def read_requests(root: Table, folder: Path, elsewhere: dict[str, str]) -> tuple
     return tuple(dict.fromkeys(requests))
 
 
-def read_exclusions(root: Table, elsewhere: dict[str, str]) -> tuple[Exclusion, ...]:
+def read_exclusions(root: Section, elsewhere: dict[str, str]) -> tuple[Exclusion, ...]:
     exclusions = []
     for table in root.tables("exclude"):
         table.allow(AXES, elsewhere)
@@ -61,7 +61,7 @@ def read_exclusions(root: Table, elsewhere: dict[str, str]) -> tuple[Exclusion, 
     return tuple(exclusions)
 
 
-def _expand(table: Table, matrix: Table, folder: Path, room: int) -> list[Request]:
+def _expand(table: Section, matrix: Section, folder: Path, room: int) -> list[Request]:
     def values(key: str, parse: Callable[[str], Any]) -> tuple[Any, ...] | None:
         return (table if key in table else matrix).many(key, parse)
 
@@ -100,7 +100,7 @@ def _expand(table: Table, matrix: Table, folder: Path, room: int) -> list[Reques
     return [_with_local_tag_as_variant(request, table) for request in requests]
 
 
-def _with_local_tag_as_variant(request: Request, table: Table) -> Request:
+def _with_local_tag_as_variant(request: Request, table: Section) -> Request:
     torch, _, tag = (request.torch or "").partition("+")
     if not tag:
         return request

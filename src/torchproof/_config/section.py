@@ -24,7 +24,7 @@ class Decimal:
 
 
 @dataclass(frozen=True)
-class Table:
+class Section:
     values: dict[str, Any]
     filename: str
     lines: list[str]
@@ -32,7 +32,7 @@ class Table:
     number: int | None = None  # its place in an array of tables
 
     @classmethod
-    def parse(cls, text: str, filename: str) -> "Table":
+    def parse(cls, text: str, filename: str) -> "Section":
         try:
             return cls(tomllib.loads(text, parse_float=Decimal), filename, text.split("\n"))
         except (ValueError, RecursionError) as error:
@@ -60,18 +60,18 @@ class Table:
                     key, "unknown key", f"Move it {home}." if home else suggest(key, keys)
                 )
 
-    def table(self, key: str) -> "Table":
+    def table(self, key: str) -> "Section":
         values = self.values.get(key, {})
         if not isinstance(values, dict):
             raise self.error(key, "must be one table", f"Write it as [{self._below(key)}].")
-        return Table(values, self.filename, self.lines, self._below(key))
+        return Section(values, self.filename, self.lines, self._below(key))
 
-    def tables(self, key: str) -> list["Table"]:
+    def tables(self, key: str) -> list["Section"]:
         items = self.values.get(key, [])
         if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
             raise self.error(key, "must be a list of tables", f"Write [[{self._below(key)}]].")
         path = self._below(key)
-        return [Table(item, self.filename, self.lines, path, n) for n, item in enumerate(items)]
+        return [Section(item, self.filename, self.lines, path, n) for n, item in enumerate(items)]
 
     def many(self, key: str, parse: Callable[[str], Value]) -> tuple[Value, ...] | None:
         """A list of strings; one string counts as a list of one. None where the key is left out."""

@@ -14,7 +14,7 @@ from torchproof._index.settings import PYTORCH_INDEX
 from torchproof._model.platform import Os
 
 # New values of variables; None unsets one.
-Change = Mapping[str, str | None]
+Assignments = Mapping[str, str | None]
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Commands:
             return command
         return self.pip("install", *shlex.split(command)[4:])
 
-    def set_variables(self, change: Change) -> str:
+    def set_variables(self, change: Assignments) -> str:
         return " && ".join(self._assignment(name, value) for name, value in change.items())
 
     def _assignment(self, name: str, value: str | None) -> str:

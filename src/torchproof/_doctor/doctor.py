@@ -1,16 +1,18 @@
-"""Examines an existing environment as it is."""
+"""Finds the environment that the user means, probes it as it is, and examines it."""
 
 import logging
+import os
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec import Struct
 
-from torchproof._doctor.checks.host import read_limits
+from torchproof._doctor.checks.host import read_resources
 from torchproof._doctor.examination import LoadedLibrary, examine
-from torchproof._doctor.locate import locate
 from torchproof._doctor.subject import Subject
-from torchproof._model.host import Host
+from torchproof._errors import InputError
+from torchproof._model.host import Environment, Host
 from torchproof._model.result import (
     Evidence,
     Finding,
@@ -22,6 +24,9 @@ from torchproof._model.result import (
 from torchproof._probing.host import detect_host
 from torchproof._probing.running import probe_variables, run_probes
 from torchproof._probing.selection import select_probes
+
+_INTERPRETERS = ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe")
+_REMEDY = "Give --python an interpreter, or the folder of a venv or conda environment."
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +63,7 @@ def doctor(python: str | None, probe_names: Sequence[str] | None) -> Checkup:
         subject.results = run_probes(
             probes, environment, host, variables=variables, on_result=_progress, private_paths=True
         )
-    examination = examine(subject, read_limits())
+    examination = examine(subject, read_resources())
     usual = [probe.name for probe in select_probes(None, Path.cwd())]
     ran = evidence_of(subject.results)
     return Checkup(
@@ -96,3 +101,44 @@ def _examined(subject: Subject, libraries: tuple[LoadedLibrary, ...]) -> Examine
         dict(sorted({package.name: package.version for package in packages}.items())),
         libraries,
     )
+
+
+def locate(given: str | None) -> Environment:
+    """`given` is an interpreter or an environment's folder; None is the active environment."""
+    python = _active() if given is None else _interpreter(given)
+    folder = python.parent
+    root = folder.parent if folder.name.lower() in ("bin", "scripts") else folder
+    if (root / "conda-meta").is_dir():
+        return Environment(root, python, "conda")
+    return Environment(root, python, "venv" if (root / "pyvenv.cfg").is_file() else "system")
+
+
+def _active() -> Path:
+    # A venv may be activated inside a conda environment, and is then the one in use.
+    if folder := os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX"):
+        return _interpreter(folder)
+    if found := shutil.which("python") or shutil.which("python3"):
+        return Path(found).absolute()
+    raise InputError("no environment is active, and no python is on PATH", remedy=_REMEDY)
+
+
+def _interpreter(given: str) -> Path:
+    if not given:
+        raise InputError("--python is empty", remedy=_REMEDY)
+    # Links are not followed: a venv's python is a link to one outside it.
+    path = Path(os.path.abspath(os.path.expanduser(given)))
+    if os.path.isdir(path):
+        inside = (path / name for name in (*_INTERPRETERS, "python"))
+        path = next((each for each in inside if os.path.lexists(each)), path)
+        if path.is_dir():
+            raise InputError("this folder holds no Python", where=given, remedy=_REMEDY)
+    elif not os.path.lexists(path):
+        if found := shutil.which(given):
+            return Path(found).absolute()
+        raise InputError("no such interpreter or folder", where=given, remedy=_REMEDY)
+    if not path.exists():
+        remedy = "Its base Python was moved or removed. Make the environment again."
+        raise InputError(f"a link to {path.resolve()}, which is gone", where=path, remedy=remedy)
+    if not os.access(path, os.X_OK):
+        raise InputError("this is not a program that you may run", where=given, remedy=_REMEDY)
+    return path

@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 
 from msgspec import Struct
@@ -11,15 +11,16 @@ from msgspec.structs import replace
 from torchproof._doctor.checks import absences, companions, copies, mixes
 from torchproof._doctor.checks.evidence import import_outcome, lacking, whereabouts
 from torchproof._doctor.checks.gpus import check_gpus
-from torchproof._doctor.checks.host import Limits, check_host
-from torchproof._doctor.commands import Change
+from torchproof._doctor.checks.host import Resources, check_host, read_resources
+from torchproof._doctor.commands import Assignments
 from torchproof._doctor.replay import Replay, replay_import
 from torchproof._doctor.rules import cuda_library
 from torchproof._doctor.subject import Fault, Remark, Subject
-from torchproof._explain.logs.explain import explain_text
+from torchproof._explain.logs.causes import explain_text
 from torchproof._explain.logs.rules import Relation, relations
 from torchproof._knowledge.faults import finding
-from torchproof._model.result import FAILURES, Finding
+from torchproof._model.host import Environment, Host
+from torchproof._model.result import FAILURES, Finding, ProbeResult
 
 # Tried one by one when torch won't import and nothing says why.
 _SUSPECTS = ("LD_PRELOAD", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "PYTHONPATH")
@@ -43,14 +44,14 @@ class Examination(Struct, frozen=True):
     libraries: tuple[LoadedLibrary, ...] = ()  # CUDA's
 
 
-def examine(subject: Subject, limits: Limits) -> Examination:
+def examine(subject: Subject, resources: Resources) -> Examination:
     if not subject.interpreter.torch:
         where = f"Python {subject.interpreter.version} at {subject.environment.python}"
         command = f"torchproof pick --python {subject.interpreter.minor}"
         return Examination((finding("torch-missing", f"{where} has no torch", command=command),))
     replay = replay_import(subject)
     libraries = tuple(_cuda_libraries(subject, replay))
-    remarks = [*_check(subject, replay), *check_host(subject, limits)]
+    remarks = [*_check(subject, replay), *check_host(subject, resources)]
     seen = [_tried(subject, each) for each in remarks if isinstance(each, Fault)]
     if not subject.imported.error:
         findings = [*seen, *from_logs(subject, known=seen)]
@@ -107,7 +108,7 @@ def _tried(subject: Subject, fault: Fault) -> Finding:
     return replace(found, remedy=f"{found.remedy} {outcome}")
 
 
-def _with(subject: Subject, change: Change) -> Subject:
+def _with(subject: Subject, change: Assignments) -> Subject:
     merged = {**subject.variables, **change}
     variables = {name: value for name, value in merged.items() if value is not None}
     return dataclasses.replace(subject, variables=variables, results=())
@@ -147,3 +148,18 @@ def _cuda_libraries(subject: Subject, replay: Replay) -> Iterator[LoadedLibrary]
         if cuda_library(library.path.name):
             owner, mapped = subject.owner(library.path), replay.loader.is_mapped(library)
             yield LoadedLibrary(str(library.path), str(owner or ""), library.route, mapped)
+
+
+def diagnose(
+    environment: Environment,
+    host: Host,
+    results: Sequence[ProbeResult],
+    variables: Mapping[str, str],
+) -> tuple[Finding, ...]:
+    """Each cause once, root causes first."""
+    subject = Subject(environment, host, variables, results, cpu_on_purpose=True)
+    try:
+        return examine(subject, read_resources()).findings
+    except Exception as error:  # the probes' results must be recorded, whatever is found here
+        log.warning("could not examine the environment, so only its logs were read: %s", error)
+        return tuple(from_logs(subject))

@@ -7,7 +7,7 @@ import signal
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -22,8 +22,6 @@ from torchproof._system.redact import hide_secrets
 SCRIPT = Path(__file__).parent / "inside" / "observe.py"
 TIMEOUT_SECONDS = 300
 _LONGEST_LINE = 400
-
-Seen = TypeVar("Seen")
 
 
 class Interpreter(Struct, frozen=True):

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from torchproof._doctor import observations
-from torchproof._doctor.commands import Change, Commands
+from torchproof._doctor.commands import Assignments, Commands
 from torchproof._doctor.inventory import (
     Inventory,
     Need,
@@ -17,8 +17,7 @@ from torchproof._doctor.inventory import (
 )
 from torchproof._doctor.linking.reading import read_binary
 from torchproof._doctor.rules import is_torch_library, is_torch_symbol
-from torchproof._model.environment import Environment
-from torchproof._model.host import Host
+from torchproof._model.host import Environment, Host
 from torchproof._model.result import FAILURES, Finding, ProbeResult
 
 _SYSTEMS = {
@@ -32,7 +31,7 @@ _TORCH_PACKAGES = ("torch", "pytorch", "libtorch")  # the last two are conda's
 @dataclass(frozen=True)
 class Fault:
     finding: Finding
-    change: Change = field(default_factory=dict)  # the remedy, where it only sets variables
+    change: Assignments = field(default_factory=dict)  # the remedy, where it only sets variables
 
 
 # A check yields faults, and notes: what is worth knowing, and no fault.

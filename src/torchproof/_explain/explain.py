@@ -15,9 +15,8 @@ from msgspec import Struct
 
 from torchproof._errors import InputError
 from torchproof._explain.checkpoint.examine import examine_checkpoint
-from torchproof._explain.checkpoint.sniffing import is_log
-from torchproof._explain.checkpoint.structure import Checkpoint
-from torchproof._explain.logs.explain import explain_stream
+from torchproof._explain.checkpoint.formats import Checkpoint, is_log
+from torchproof._explain.logs.causes import explain_stream
 from torchproof._explain.logs.facts import Described
 from torchproof._model.result import Finding
 

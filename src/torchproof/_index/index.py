@@ -18,7 +18,7 @@ from torchproof._errors import NetworkError
 from torchproof._index import net, settings
 from torchproof._index.remote_zip import open_zip, read_entry
 from torchproof._model.config import Mirrors
-from torchproof._model.distribution import DistFile
+from torchproof._model.wheels import DistFile
 from torchproof._system import process
 from torchproof._system.memo import remembered
 from torchproof._system.redact import hide_secrets, without_credentials

@@ -17,10 +17,10 @@ from torchproof._inspect.wheel import inspect_wheel
 from torchproof._model.build import BuildFacts
 from torchproof._model.cell import Source
 from torchproof._model.config import Mirrors
-from torchproof._model.distribution import DistFile
 from torchproof._model.lock import Lock, Pin
+from torchproof._model.wheels import DistFile
 from torchproof._records.facts import add_facts, read_facts
-from torchproof._system import threads
+from torchproof._system import process
 from torchproof._system.memo import remembered
 
 _WORKERS = 8
@@ -58,7 +58,7 @@ def _inspect_and_save(
     found: dict[str, BuildFacts] = {}
     saved = time.monotonic()
     try:
-        with threads.pool(_WORKERS) as pool:
+        with process.pool(_WORKERS) as pool:
             jobs = {pool.submit(inspector.facts, *job): sha256 for sha256, job in missing.items()}
             for job in as_completed(jobs):
                 if facts := job.result():

@@ -10,7 +10,7 @@ from msgspec import Struct
 from torchproof._model.result import Blame, Finding
 
 
-class Kind(Struct, frozen=True, forbid_unknown_fields=True):
+class FaultKind(Struct, frozen=True, forbid_unknown_fields=True):
     id: str
     blame: Blame
     summary: str
@@ -19,9 +19,11 @@ class Kind(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 @cache
-def kinds() -> Mapping[str, Kind]:
+def kinds() -> Mapping[str, FaultKind]:
     data = files(__package__).joinpath("faults.toml").read_bytes()
-    return {kind.id: kind for kind in msgspec.toml.decode(data, type=dict[str, list[Kind]])["kind"]}
+    return {
+        kind.id: kind for kind in msgspec.toml.decode(data, type=dict[str, list[FaultKind]])["kind"]
+    }
 
 
 def finding(

@@ -7,12 +7,12 @@ from rattler import MatchSpec, RepoDataRecord
 from ruamel.yaml import YAML
 from ruamel.yaml.scalarstring import SingleQuotedScalarString as Quoted
 
-from torchproof._index.conda_records import pin_of, public_url
+from torchproof._index.conda import pin_of, public_url
 from torchproof._model.cell import Cell
-from torchproof._model.distribution import DistFile
 from torchproof._model.lock import Lock
 from torchproof._model.platform import CONDA_SUBDIRS
-from torchproof._records.lock_text import lock_filename
+from torchproof._model.wheels import DistFile
+from torchproof._records.locks import lock_filename
 
 
 def conda_lock_filename(cell: Cell) -> str:

@@ -1,6 +1,7 @@
-"""Brings each cell's lock up to date."""
+"""Tells whether each cell's lock still matches its inputs, and brings it up to date."""
 
 import functools
+import hashlib
 import logging
 import os
 from collections.abc import Iterable, Sequence
@@ -10,22 +11,30 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from torchproof._errors import InputError, TorchproofError
-from torchproof._lock.plan import Plan, make_plan
-from torchproof._lock.state import LockState, lock_state, owner_name
+from torchproof._lock.plan import Plan, describe_files, make_plan
 from torchproof._model.cell import Cell
-from torchproof._model.config import Config, LockerName
+from torchproof._model.config import Config, LockerName, Request
 from torchproof._model.lock import Lock, package_moves
-from torchproof._records.lock_text import lock_filename
-from torchproof._records.locks import read_lock, write_lock
+from torchproof._records.locks import (
+    ForeignFileError,
+    NewerLockError,
+    lock_filename,
+    read_lock,
+    write_lock,
+)
 from torchproof._resolve.problem import LockJob, Needs
 from torchproof._store.store import Store
-from torchproof._system.redact import hide_secrets
-from torchproof._system.threads import each
+from torchproof._system.files import relative, shown
+from torchproof._system.process import each
+from torchproof._system.redact import hide_secrets, without_credentials
 
 if TYPE_CHECKING:
     from torchproof._lock.sources import Sources
+
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +44,19 @@ class LockOptions:
     upgrade: bool = False
     as_of: date | None = None
     locker: LockerName | None = None
+
+
+@dataclass(frozen=True)
+class LockState:
+    cell: Cell
+    request: Request
+    path: Path
+    inputs: str
+    lock: Lock | None
+    problem: str = ""  # why it can't be used as it is
+    other_owner: str = (
+        ""  # another config wrote it from the same inputs, and only that may change it
+    )
 
 
 @dataclass(frozen=True)
@@ -136,3 +158,57 @@ def _predecessor(plan: Plan, cell: Cell) -> Lock | None:
         return read_lock(plan.config.envs / lock_filename(plan.successors[cell]))[0]
     except InputError:
         return None
+
+
+def lock_state(config: Config, cell: Cell, request: Request) -> LockState:
+    path, inputs = config.envs / lock_filename(cell), _inputs_digest(config, request)
+    if not path.exists():
+        return LockState(cell, request, path, inputs, None, "it has no lock")
+    try:
+        lock, unedited = read_lock(path)
+    except (ForeignFileError, NewerLockError):
+        raise
+    except InputError as error:
+        return LockState(cell, request, path, inputs, None, f"its lock is damaged: {error.cause}")
+    problem = ""
+    if lock.inputs != inputs or lock.cell != cell:
+        problem = "its inputs have changed"
+    elif not unedited:
+        problem = "its lock was edited"
+    owner = _other_owner(config, request, lock)
+    if owner and problem:
+        raise InputError(
+            f"this lock belongs to {owner}, and doesn't match this config",
+            where=shown(path),
+            remedy="Set a `name` or another `envs` in the config; with --from, another --output.",
+        )
+    return LockState(cell, request, path, inputs, lock, problem, owner)
+
+
+def owner_name(config: Config) -> str:
+    return relative(config.path, config.envs)
+
+
+def _other_owner(config: Config, request: Request, lock: Lock) -> str:
+    """The lock of a config that was renamed or deleted may be taken over.
+
+    So may that of `lock --from FILE`, by a config that asks for that file and nothing more.
+    """
+    owner = lock.owner.encode().decode("unicode_escape")  # the header is ASCII
+    path = (config.envs / owner).resolve()
+    own = (config.path, *(() if request.requirements else request.from_files[:1]))
+    is_ours = any(path == file.resolve() for file in own)
+    return shown(path) if not is_ours and path.is_file() else ""
+
+
+def _inputs_digest(config: Config, request: Request) -> str:
+    lines = sorted(map(_canonical, request.requirements))
+    lines += [describe_files(request), f"limits {config.limits}", f"as-of {config.as_of}"]
+    lines += [f"locker {config.locker}"] if config.locker == "pip-tools" else []
+    return hashlib.sha256("\n".join(lines).encode()).hexdigest()[:16]
+
+
+def _canonical(text: str) -> str:
+    requirement = Requirement(text)
+    requirement.name = canonicalize_name(requirement.name)
+    return without_credentials(str(requirement))

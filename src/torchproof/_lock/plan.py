@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from torchproof._catalog.exclude import is_excluded
+from torchproof._catalog.selection import is_excluded
 from torchproof._errors import InputError, ToolError, TorchproofError
-from torchproof._model.cell import Absent, Cell
+from torchproof._model.cell import Absent, Answer, Cell
 from torchproof._model.config import Config, Mirrors, Request
-from torchproof._model.plan import Answer
-from torchproof._records.locks import read_plan, write_plan
+from torchproof._records.plans import read_plan, write_plan
 from torchproof._system.files import shown
-from torchproof._system.threads import each
+from torchproof._system.process import each
 
 if TYPE_CHECKING:
     from torchproof._lock.sources import Sources
@@ -89,7 +88,7 @@ def describe_files(request: Request) -> str:
     """What a request's own dependency files mean, as canonical text."""
     if not request.from_files:
         return ""
-    from torchproof._lock.from_files import describe_inputs
+    from torchproof._lock.sources import describe_inputs
 
     return describe_inputs(request)
 
@@ -98,7 +97,7 @@ def mirrors_to_build_from(config: Config) -> Mirrors:
     """With the mirror that a dependency file names: only there are its credentials."""
     if not any(request.from_files for request in config.requests):
         return config.mirrors
-    from torchproof._lock.from_files import mirrors_for
+    from torchproof._lock.sources import mirrors_for
 
     return mirrors_for(config)
 

@@ -1,6 +1,6 @@
-"""Joins the catalog, the planner and the lockers: everything that needs the network to lock."""
+"""Does all that needs the network to lock: joins the planner, the lockers and the project."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import date
 
 from msgspec.structs import replace
@@ -12,22 +12,30 @@ from torchproof._catalog.catalog import Catalog
 from torchproof._catalog.planner import Planner
 from torchproof._errors import InputError, NetworkError
 from torchproof._index import net
-from torchproof._index.index import pypi_index, pytorch_index
-from torchproof._lock import from_files
-from torchproof._model.config import Config, LockerName, Request
+from torchproof._index.index import Index, pypi_index, pytorch_index
+from torchproof._model.cell import Answer
+from torchproof._model.config import Config, LockerName, Mirrors, Request
 from torchproof._model.lock import Lock
-from torchproof._model.plan import Answer
-from torchproof._model.wheels import file_version
+from torchproof._model.wheels import Target, file_version
+from torchproof._project.cell_notes import note_cell
+from torchproof._project.chooser import Chooser
+from torchproof._project.drafting import draft_for
+from torchproof._project.entries import place_of_note
+from torchproof._project.fitting import apply_limits, fit_to_cell, fit_to_index
+from torchproof._project.reading import canonical_text, read_project
+from torchproof._project.relaxing import note_outcome, settle
+from torchproof._project.releases import Indexes, expanded
+from torchproof._project.wishes import wishes_of
 from torchproof._resolve.advice import Adviser
 from torchproof._resolve.finder import Release
-from torchproof._resolve.problem import ConflictError, Locker, LockJob
+from torchproof._resolve.problem import ConflictError, Locker, LockJob, Problem, Solution
 from torchproof._resolve.uv import UvLocker
 from torchproof._resolve.wheel_lock import WheelLocking
 
 
 class Sources:
     def __init__(self, config: Config, *, as_of: date | None = None, refresh: bool = False) -> None:
-        self._mirrors, self._refresh = from_files.mirrors_for(config), refresh
+        self._mirrors, self._refresh = mirrors_for(config), refresh
         self._catalog = Catalog(self._mirrors, refresh=refresh, dated=as_of is not None)
         self._index = pypi_index(config.mirrors, refresh=refresh)
         self._uv = UvLocker(config.mirrors, refresh=refresh)
@@ -36,7 +44,7 @@ class Sources:
     def answer(self, request: Request) -> Answer:
         if not request.from_files:
             return self.planner.answer(request)
-        return from_files.answer(request, self.planner, self._uv.solve, self._index)
+        return answer(request, self.planner, self._uv.solve, self._index)
 
     def lock_request(self, job: LockJob, request: Request) -> Lock:
         """As `lock`, with the request's own files, and with advice after a conflict."""
@@ -50,7 +58,7 @@ class Sources:
         try:
             if not request.from_files:
                 return lock(job)
-            return from_files.lock_with_files(job, request, lock, self._index)
+            return lock_with_files(job, request, lock, self._index)
         except ConflictError as conflict:
             cell = job.cell
             if cell.source == "conda-forge":  # its solver gives advice of its own
@@ -134,3 +142,50 @@ def _is_version(text: str) -> bool:
     except InvalidVersion:
         return False
     return True
+
+
+def describe_inputs(request: Request) -> str:
+    """What the files mean, the same however they are written. Needs no network."""
+    return canonical_text(read_project(request.from_files))
+
+
+def mirrors_for(config: Config) -> Mirrors:
+    """The config's mirrors, and where it has none of the PyTorch index, one that a file names."""
+    if config.mirrors.pytorch:
+        return config.mirrors
+    files = dict.fromkeys(request.from_files for request in config.requests if request.from_files)
+    hints = (hint for paths in files for hint in read_project(paths).indexes)
+    named = (expanded(h.url) for h in hints if h.kind == "pytorch" and ".pytorch.org" not in h.url)
+    return replace(config.mirrors, pytorch=next(named, None))
+
+
+def answer(
+    request: Request, planner: Planner, solve: Callable[[Problem], Solution], index: Index
+) -> Answer:
+    """The cells that a request stands for; what it leaves out comes from its files."""
+    project = read_project(request.from_files)
+    indexes = Indexes(project, index, planner.as_of)
+    return Chooser(project, request, planner, solve, indexes).answer()
+
+
+def lock_with_files(
+    job: LockJob, request: Request, lock: Callable[[LockJob], Lock], index: Index
+) -> Lock:
+    cell, project = job.cell, read_project(request.from_files)
+    target, indexes = Target(cell.python, cell.platform), Indexes(project, index, job.as_of)
+    draft = draft_for(project, target, conda_cell=cell.source == "conda-forge")
+    lookup = indexes.lookup(target)
+    fit_to_cell(draft, cell, lookup, dated=job.as_of is not None)
+    indexes.connect(draft, target)
+    fit_to_index(draft, target, lookup)
+    if job.limits:
+        apply_limits(draft, cell)
+    locked = settle(draft, job.needs, lambda needs: lock(replace(job, needs=needs)), lookup)
+    note_outcome(draft, locked.packages)
+    draft.notes.sort(key=place_of_note)
+    note_cell(draft, project, wishes_of(project, target), request, cell)
+    return replace(
+        locked,
+        notes=tuple(dict.fromkeys([*draft.notes, *locked.notes])),
+        omitted=tuple(dict.fromkeys([*draft.omitted, *locked.omitted])),
+    )

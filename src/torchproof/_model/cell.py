@@ -1,4 +1,4 @@
-"""A cell: one Python, one torch build and one platform."""
+"""Cells: one Python, one torch build and one platform each."""
 
 import re
 from typing import Literal
@@ -70,3 +70,10 @@ def cuda_of_variant(variant: str) -> str | None:
     """The last digit is the minor version: "cu92" is 9.2 and "cu130" is 13.0."""
     match = re.fullmatch(r"cu(\d+)(\d)", variant)
     return f"{match[1]}.{match[2]}" if match else None
+
+
+class Answer(Struct, frozen=True, omit_defaults=True):
+    """What the indexes said to one request."""
+
+    cells: tuple[Cell, ...] = ()
+    absent: tuple[Absent, ...] = ()

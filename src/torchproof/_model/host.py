@@ -1,6 +1,8 @@
-"""The machine that a result was seen on."""
+"""The machine that a result was seen on, and a Python environment there."""
 
 import hashlib
+from pathlib import Path
+from typing import Literal
 
 import msgspec
 from msgspec import Struct
@@ -34,3 +36,9 @@ class Host(Struct, frozen=True):
     @property
     def id(self) -> str:
         return hashlib.sha256(msgspec.json.encode(self, order="sorted")).hexdigest()[:12]
+
+
+class Environment(Struct, frozen=True):
+    root: Path
+    python: Path
+    kind: Literal["venv", "conda", "system"] = "venv"

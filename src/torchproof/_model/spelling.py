@@ -1,6 +1,7 @@
-"""The values that a config and the flags accept. Each parser raises InputError with a remedy."""
+"""Parses the values that a config and the flags accept."""
 
 import re
+from decimal import Decimal
 from typing import cast, get_args
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -12,6 +13,9 @@ from torchproof._model.cell import Source, variant_of_cuda
 from torchproof._model.platform import PLATFORM_NAMES, Platform
 
 OLDEST_PYTHON = Version("3.6")
+
+_SIZE = re.compile(r"(\d{1,18}(?:\.\d{1,18})?)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE | re.ASCII)
+_PREFIXES = "kmgt"
 
 
 def parse_python(text: str) -> str:
@@ -80,3 +84,22 @@ def parse_requirement(text: str) -> str:
             f'"{text}" is not a requirement ({str(error).splitlines()[0]})',
             remedy='Write it as pip takes it, such as "numpy>=1.24". Files go under `from`.',
         ) from None
+
+
+def parse_size(text: str) -> int:
+    """Bytes in "20GB" (powers of 1000), "1.5 GiB" (powers of 1024) or a bare number."""
+    match = _SIZE.fullmatch(text.strip())
+    if not match:
+        raise ValueError(f'{text!r} is no size; write it as "20GB" or "500MB"')
+    number, prefix, binary = match.groups("")
+    power = _PREFIXES.index(prefix.lower()) + 1 if prefix else 0
+    return int(Decimal(number) * (1024 if binary else 1000) ** power)
+
+
+def format_size(count: int) -> str:
+    size, unit = float(count), "B"
+    for larger in ("kB", "MB", "GB", "TB"):
+        if round(size) < 1000:
+            break
+        size, unit = size / 1000, larger
+    return f"{size:.1f} {unit}" if unit != "B" and size < 100 else f"{size:.0f} {unit}"

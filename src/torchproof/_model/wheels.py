@@ -1,4 +1,4 @@
-"""Which files of an index suit a Python and a platform."""
+"""An index's files, and which of them suit a Python and a platform."""
 
 import functools
 import re
@@ -11,7 +11,6 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
-from torchproof._model.distribution import DistFile
 from torchproof._model.platform import Platform
 
 # The oldest glibc and macOS that a lock aims at, unless one of its wheels needs a later one.
@@ -20,6 +19,22 @@ _LATEST = {"linux": "2.60", "macos": "40.0", "windows": ""}
 
 _LEGACY_MANYLINUX = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 _SDIST = re.compile(r".+?-(\d[^-]*)\.(?:tar\.gz|tar\.bz2|tgz|zip)")
+
+
+class DistFile(Struct, frozen=True, omit_defaults=True):
+    """A wheel or a source archive."""
+
+    filename: str
+    url: str  # with no credentials
+    sha256: str = ""
+    size: int = 0
+    uploaded: str = ""  # ISO 8601, UTC
+    requires_python: str = ""
+    yanked: bool = False
+
+    @property
+    def is_wheel(self) -> bool:
+        return self.filename.endswith(".whl")
 
 
 class Target(Struct, frozen=True):

@@ -1,10 +1,11 @@
-"""All judgement of builds against machines. What uses it only looks up and intersects."""
+"""Words how each cell suits each GPU. `pick` and the site's picker only look these up."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
-from typing import get_args
+from typing import Literal, get_args
 
+from msgspec import Struct
 from msgspec.structs import replace
 from packaging.version import Version
 
@@ -14,15 +15,50 @@ from torchproof._model.cell import Cell, Source
 from torchproof._model.host import Host
 from torchproof._model.result import FAILURES, Evidence, strength
 from torchproof._model.table import Entry, Observation, Table
-from torchproof._pick.fit_values import NO_GPU, Fit, Guide, Objection, Support
 from torchproof._table.fold import evidence_without_runs
+
+NO_GPU = ""  # stands where a compute capability would
+NOTHING_MATCHES = (
+    "The table has no build for this OS, Python, torch version and source together. "
+    "It may hold only the newest patch of each torch minor."
+)
+
+# Whether a build has kernels for a GPU, or what was seen when it ran on one.
+Support = Literal["failed", "passed", "kernels", "ptx", "none", "unknown"]
 
 _NEWER_DRIVER = "A newer NVIDIA driver runs more builds."
 _OTHER_INDEX = 'To add the PyTorch index\'s builds to a table, put "pytorch" in its `source`.'
 _OTHER_CUDA = f"Another CUDA variant of the same torch may suit the GPU. {_OTHER_INDEX}"
 
 
-class Record:
+class Objection(Struct, frozen=True, omit_defaults=True):
+    """With a `part`, it holds only where that part of the machine is older than `minimum`."""
+
+    text: str
+    advice: str = ""
+    fatal: bool = True  # otherwise a caveat
+    part: Literal["driver", "glibc"] | None = None
+    minimum: str = ""
+
+
+class Fit(Struct, frozen=True):
+    """One build on one compute capability."""
+
+    evidence: Evidence
+    basis: str  # what the evidence amounts to, in words
+    support: Support
+    objections: tuple[Objection, ...]
+
+
+class Guide(Struct, frozen=True):
+    """Every locked cell's fit to every known GPU."""
+
+    capabilities: tuple[str, ...]
+    fits: tuple[Fit, ...]  # each once
+    cells: tuple[tuple[str, tuple[int, ...]], ...]  # in pick's order: an id, and a fit a capability
+
+
+class TableFacts:
     """What judging one cell needs to know of the rest of the table."""
 
     def __init__(self, table: Table) -> None:
@@ -37,7 +73,7 @@ class Record:
 
 
 def guide(table: Table) -> Guide:
-    record = Record(table)
+    record = TableFacts(table)
     seen = {gpu.capability for host in table.hosts.values() for gpu in host.gpus}
     known = {*hardware.known_gpus().values(), *(hardware.capability_of(c or "") for c in seen)}
     capabilities = (NO_GPU, *sorted(filter(None, known), key=Version))
@@ -61,7 +97,7 @@ def candidates(entries: Iterable[Entry]) -> list[Entry]:
     return sorted((entry for entry in entries if entry.lock_digest), key=recency, reverse=True)
 
 
-def assess(entry: Entry, capability: str, record: Record) -> Fit:
+def assess(entry: Entry, capability: str, record: TableFacts) -> Fit:
     hosts = record.hosts
     evidence = _evidence(entry, capability, hosts)
     support = "passed" if strength(evidence) >= strength("gpu") else _predict(entry, capability)

@@ -4,19 +4,11 @@ import difflib
 import logging
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 from torchproof._errors import InputError
 from torchproof._knowledge import hardware
-from torchproof._model.cell import Cell
-from torchproof._model.config import Config, Mirrors
 from torchproof._model.platform import Platform, host_platform
-from torchproof._model.table import Table
-from torchproof._pick.shipped import shipped_lock, shipped_table
-from torchproof._records.lock_text import lock_filename, parse_lock
-from torchproof._system.files import read_text, shown, write_atomic
-from torchproof._table.install import lock_command
 
 log = logging.getLogger(__name__)
 
@@ -44,46 +36,6 @@ def find_hardware(gpus: Sequence[str], driver: str | None, platform: Platform) -
         log.warning("no GPU could be listed (%s); name yours with --gpu", host.gpu_error)
     cards = {gpu.name: gpu.capability or _card(gpu.name)[1] for gpu in host.gpus}
     return Hardware(cards, driver or _numbers_of(host.driver), _numbers_of(host.libc))
-
-
-def load_project(config: Path | None) -> tuple[Table, Config | None]:
-    """The config's own table; with none, the one that is shipped."""
-    if config is None:
-        return shipped_table(), None
-    from torchproof._config.load import load_config
-    from torchproof._records.locks import read_all_locks
-    from torchproof._table.load import load_table
-
-    project = load_config(config)
-    locks = read_all_locks(project.envs)
-    if not locks:
-        raise InputError(
-            "there is no lock to pick from",
-            where=shown(project.envs),
-            remedy="Run `torchproof lock`, or leave out --config to use the published table.",
-        )
-    return load_table(locks, project.envs, project.reports, project.mirrors), project
-
-
-def save_lock(cell: Cell, folder: Path, project: Config | None) -> tuple[Path, str]:
-    """Where the cell's lock was written, and the command that installs it."""
-    path = folder / lock_filename(cell)
-    text = read_text(project.envs / path.name) if project else shipped_lock(cell.id)
-    if cell.source == "conda-forge":  # conda's tools need addresses, and so the network
-        from torchproof._lock.export import export_lock, install_command
-
-        lock, _ = parse_lock(text, path)
-        path = export_lock(lock, folder, project.mirrors if project else Mirrors())
-        return path, install_command(lock, str(path))
-    if not path.exists():
-        write_atomic(path, text)
-    elif read_text(path) != text:
-        raise InputError(
-            "a different file of this name is there, and stays",
-            where=shown(path),
-            remedy="Move it away, or give another --output folder.",
-        )
-    return path, lock_command(cell, str(path))
 
 
 def _names_in(given: str) -> list[str]:

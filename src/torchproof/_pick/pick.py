@@ -9,8 +9,15 @@ from torchproof._model.cell import Cell, Source
 from torchproof._model.platform import Platform
 from torchproof._model.result import Evidence, strength
 from torchproof._model.table import Entry, Table
-from torchproof._pick.fit import Record, assess, candidates
-from torchproof._pick.fit_values import NO_GPU, NOTHING_MATCHES, Fit, Objection
+from torchproof._pick.fit import (
+    NO_GPU,
+    NOTHING_MATCHES,
+    Fit,
+    Objection,
+    TableFacts,
+    assess,
+    candidates,
+)
 
 
 class Machine(Struct, frozen=True):
@@ -53,7 +60,7 @@ class Picked(Struct, frozen=True):
 
 
 def pick(table: Table, machine: Machine) -> Picked:
-    choices, rejected, record = [], [], Record(table)
+    choices, rejected, record = [], [], TableFacts(table)
     entries = candidates(entry for entry in table.cells if _wanted(entry.cell, machine))
     if machine.latest:
         entries = [entry for entry in entries if entry.cell.torch == entries[0].cell.torch]

@@ -3,12 +3,19 @@
 import gzip
 from collections.abc import Mapping
 from importlib.resources import files
+from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from torchproof._errors import InputError
+from torchproof._model.cell import Cell
+from torchproof._model.config import Config, Mirrors
 from torchproof._model.table import Table
+from torchproof._records.locks import lock_filename, parse_lock
+from torchproof._system.files import read_text, shown, write_atomic
+from torchproof._table.install import lock_command
 
 SHIPPED = files(__package__).joinpath("shipped.json.gz")
 
@@ -53,3 +60,43 @@ def shipped_table() -> Table:
 def shipped_lock(cell_id: str) -> str:
     shipped = msgspec.json.decode(gzip.decompress(SHIPPED.read_bytes()), type=_Shipped)
     return "\n".join(shipped.lines[number] for number in shipped.locks[cell_id])
+
+
+def load_project(config: Path | None) -> tuple[Table, Config | None]:
+    """The config's own table; with none, the one that is shipped."""
+    if config is None:
+        return shipped_table(), None
+    from torchproof._config.load import load_config
+    from torchproof._records.locks import read_all_locks
+    from torchproof._table.fold import load_table
+
+    project = load_config(config)
+    locks = read_all_locks(project.envs)
+    if not locks:
+        raise InputError(
+            "there is no lock to pick from",
+            where=shown(project.envs),
+            remedy="Run `torchproof lock`, or leave out --config to use the published table.",
+        )
+    return load_table(locks, project.envs, project.reports, project.mirrors), project
+
+
+def save_lock(cell: Cell, folder: Path, project: Config | None) -> tuple[Path, str]:
+    """Where the cell's lock was written, and the command that installs it."""
+    path = folder / lock_filename(cell)
+    text = read_text(project.envs / path.name) if project else shipped_lock(cell.id)
+    if cell.source == "conda-forge":  # conda's tools need addresses, and so the network
+        from torchproof._lock.export import export_command, export_lock
+
+        lock, _ = parse_lock(text, path)
+        path = export_lock(lock, folder, project.mirrors if project else Mirrors())
+        return path, export_command(lock, str(path))
+    if not path.exists():
+        write_atomic(path, text)
+    elif read_text(path) != text:
+        raise InputError(
+            "a different file of this name is there, and stays",
+            where=shown(path),
+            remedy="Move it away, or give another --output folder.",
+        )
+    return path, lock_command(cell, str(path))

@@ -1,12 +1,15 @@
-"""Packs the probes, and the standalone code that runs them, into one Python file."""
+"""Writes the probe kit: the probes and the standalone code that runs them, as one Python file."""
 
 import ast
+import stat
 from collections.abc import Sequence
 from pathlib import Path
 
 from torchproof import __version__
+from torchproof._errors import InputError
 from torchproof._probing.selection import probes_folder, select_probes
 from torchproof._probing.standalone.built_in import BUILT_IN
+from torchproof._system.files import read_text, write_atomic
 
 KIT_HEADER = '#!/usr/bin/env python3\n"""The torchproof probe kit.'
 
@@ -50,6 +53,22 @@ FILES = {{
 if __name__ == "__main__":
     sys.exit(main())
 '''
+
+
+def write_kit(path: Path) -> None:
+    """Replaces an earlier kit, and no other file."""
+    if path.exists() and not (path.is_file() and _is_replaceable(path)):
+        raise InputError(
+            "this exists, and is not a probe kit",
+            where=path,
+            remedy="Name another file with --output.",
+        )
+    write_atomic(path, kit_source())
+    path.chmod(path.stat().st_mode | stat.S_IXUSR)
+
+
+def _is_replaceable(path: Path) -> bool:
+    return path.stat().st_size == 0 or read_text(path).startswith(KIT_HEADER)
 
 
 def kit_source() -> str:

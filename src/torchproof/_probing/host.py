@@ -9,7 +9,7 @@ import msgspec
 from torchproof._errors import ToolError
 from torchproof._model.host import Host
 from torchproof._model.platform import host_platform
-from torchproof._probing.standalone.machine import Card, Listing, ask_nvidia_smi, describe_host
+from torchproof._probing.standalone.machine import Card, Listing, ask_nvidia_smi, host_fields
 from torchproof._system import process
 
 _SMI_SECONDS = 60  # a driver that is not kept loaded takes seconds for each GPU
@@ -21,7 +21,7 @@ def detect_host() -> Host:
     if platform.os != "macos" and not listing.cards:
         second = ask_nvidia_smi(_call)
         listing = second if second.cards or not listing.error else listing
-    fields = {"os": platform.os, "arch": platform.arch, **describe_host(listing)}
+    fields = {"os": platform.os, "arch": platform.arch, **host_fields(listing)}
     return msgspec.convert(fields, Host)
 
 

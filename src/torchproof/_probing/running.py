@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+import signal
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Generator, Mapping, Sequence
 from concurrent.futures import as_completed
 from pathlib import Path
@@ -13,29 +15,33 @@ import filelock
 import msgspec
 import psutil
 
-from torchproof._model.environment import Environment
-from torchproof._model.host import Host
+from torchproof._errors import ToolError
+from torchproof._model.host import Environment, Host
 from torchproof._model.result import ProbeResult
-from torchproof._probing.launching import launch
 from torchproof._probing.selection import probes_folder
 from torchproof._probing.standalone.attempt import (
+    Attempted,
     Bench,
-    Seen,
     attempt,
     scratch_folder,
     without_running,
 )
 from torchproof._probing.standalone.built_in import BUILT_IN, EXCHANGE, IMPORT, Probe
+from torchproof._probing.standalone.judging import Ended
 from torchproof._probing.standalone.machine import gpus_present
 from torchproof._probing.standalone.variables import activated
-from torchproof._system import process, threads
+from torchproof._system import process
 from torchproof._system.files import cache_dir
 
 _MOST_AT_ONCE = 8
 _BYTES_A_PROBE = 2**30
 
+_KEEP_BYTES = 2**17
+_MOST_STACKS = 8
+_STACK_SECONDS = 2
 
-class Exchange(NamedTuple):
+
+class ExchangeFolder(NamedTuple):
     """Where cells leave checkpoints for one another: a subfolder each, named by its id."""
 
     folder: Path
@@ -57,7 +63,7 @@ def run_probes(
     *,
     variables: Mapping[str, str],
     timeout: float | None = None,
-    exchange: Exchange | None = None,
+    exchange: ExchangeFolder | None = None,
     on_result: Callable[[ProbeResult], None] | None = None,
     private_paths: bool = False,
 ) -> tuple[ProbeResult, ...]:
@@ -88,7 +94,7 @@ def run_probes(
     return tuple(results[probe.name] for probe in probes)
 
 
-def _as_they_finish(probes: Sequence[Probe], bench: Bench) -> Generator[Seen]:
+def _as_they_finish(probes: Sequence[Probe], bench: Bench) -> Generator[Attempted]:
     imported = None
     for probe in probes:
         if probe.name == IMPORT:
@@ -101,7 +107,7 @@ def _as_they_finish(probes: Sequence[Probe], bench: Bench) -> Generator[Seen]:
             yield skipped
         elif probe.builtin and probe.name != IMPORT:
             waiting.append(probe)
-    with threads.pool(_at_once()) as pool:
+    with process.pool(_at_once()) as pool:
         waiting.sort(key=lambda probe: -probe.timeout)  # the slow ones first
         for future in as_completed([pool.submit(_in_turn, probe, bench) for probe in waiting]):
             yield future.result()
@@ -117,7 +123,7 @@ def _at_once() -> int:
     return min(cores, psutil.virtual_memory().available // _BYTES_A_PROBE, _MOST_AT_ONCE)
 
 
-def _in_turn(probe: Probe, bench: Bench) -> Seen:
+def _in_turn(probe: Probe, bench: Bench) -> Attempted:
     """Probes that may use a GPU take turns, with those of this user's other runs too."""
     inside_a_probe = "TORCHPROOF_GPUS" in os.environ  # which has the turn already
     if not bench.gpus or inside_a_probe or (probe.builtin and not BUILT_IN[probe.name].uses_gpu):
@@ -133,7 +139,7 @@ def _in_turn(probe: Probe, bench: Bench) -> Seen:
             return attempt(probe, bench)
 
 
-def _places(environment: Environment, exchange: Exchange | None) -> dict[Path, str]:
+def _places(environment: Environment, exchange: ExchangeFolder | None) -> dict[Path, str]:
     places = {Path.cwd(): "<project>", cache_dir(): "<cache>"}
     if exchange is not None:
         places[exchange.folder.absolute()] = "<exchange>"
@@ -145,3 +151,33 @@ def _places(environment: Environment, exchange: Exchange | None) -> dict[Path, s
             if key == "home" and base != Path("/usr"):
                 places[base] = "<python>"
     return {**places, environment.root: "<env>"}
+
+
+def launch(argv: Sequence[str], variables: Mapping[str, str], cwd: Path, timeout: float) -> Ended:
+    try:
+        done = process.run(
+            argv,
+            env=variables,
+            cwd=cwd,
+            timeout=timeout,
+            merge_stderr=True,
+            keep=_KEEP_BYTES,
+            on_timeout=_ask_for_stacks,
+        )
+    except ToolError as error:
+        raise OSError(error.cause) from error
+    return Ended(done.returncode, done.stdout, done.seconds, done.timed_out)
+
+
+def _ask_for_stacks(tree: list[psutil.Process]) -> None:
+    """faulthandler answers SIGABRT with every thread's stack; in turn, so they don't mingle."""
+    if sys.platform == "win32":
+        return
+    for member in tree[:_MOST_STACKS]:
+        with contextlib.suppress(psutil.Error):
+            if sys.platform == "linux":
+                member.rlimit(psutil.RLIMIT_CORE, (0, 0))
+            member.send_signal(signal.SIGABRT)
+            deadline = time.monotonic() + _STACK_SECONDS
+            while member.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+                time.sleep(0.02)

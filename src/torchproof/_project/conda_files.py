@@ -9,9 +9,8 @@ from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from torchproof._errors import InputError
-from torchproof._project.document import Document
+from torchproof._project.document import Document, is_conda_export, mark_exported
 from torchproof._project.entries import CondaSpec
-from torchproof._project.exports import is_conda_export, mark_exported
 from torchproof._project.pip_files import logical_lines, read_pip_line, read_pip_lines
 
 _LINUX, _MACOS, _WINDOWS = (f'sys_platform == "{name}"' for name in ("linux", "darwin", "win32"))

@@ -1,21 +1,27 @@
-"""One dependency file being read, and what its reader may ask for."""
+"""One dependency file being read, and what every reader needs to know about it."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from torchproof._errors import InputError
-from torchproof._project.entries import Line, Project, Role
+from torchproof._project.entries import CondaSpec, Line, Project, Role
+from torchproof._project.names import names
 from torchproof._system.redact import hide_secrets
 
 Shape = TypeVar("Shape")
 
 _FILE_URL = re.compile(r"file:[^\s#]*/(?=[^\s/])")
 _ABSOLUTE_PATH = re.compile(r"(?<![^\s=])(?:[A-Za-z]:|~)?[/\\][^\s#]*[/\\](?=[^\s/\\])")
+
+_PINNED_SHARE = 0.9
+_TELLING_COUNT = 4
 
 
 class Follower(Protocol):
@@ -71,3 +77,32 @@ class Document:
 def public(text: str) -> str:
     """Locks are committed, so they quote no secret and no path of someone's machine."""
     return _ABSOLUTE_PATH.sub(".../", _FILE_URL.sub("file:.../", hide_secrets(text)))
+
+
+def mark_exported(document: Document, first: int, *, certain: bool) -> None:
+    """Marks this file's own wants, from index `first` on, if a tool listed them."""
+    wants = document.project.wants
+    own = [n for n in range(first, len(wants)) if wants[n].line.file == document.label]
+    pinned = [wants[n] for n in own if wants[n].exported or _is_pin(wants[n].specifier)]
+    if (
+        certain
+        or any(w.exported for w in pinned)
+        or _is_listing([w.name for w in pinned], len(own))
+    ):
+        for number in own:
+            wants[number] = replace(wants[number], exported=True)
+
+
+def is_conda_export(specs: Sequence[CondaSpec]) -> bool:
+    pinned = [spec.name for spec in specs if re.fullmatch(r"(?:==)?\d[^,|]*", spec.version)]
+    return _is_listing(pinned, len(specs))
+
+
+def _is_pin(specifier: str) -> bool:
+    return bool(re.fullmatch(r"===?[^,*]+", specifier))
+
+
+def _is_listing(pinned: Sequence[str], total: int) -> bool:
+    """Nearly all is pinned, down to packages that nobody asks for by name."""
+    telling = sum(name in names().plumbing for name in pinned)
+    return len(pinned) >= _PINNED_SHARE * total and telling >= _TELLING_COUNT

@@ -24,7 +24,7 @@ from torchproof._project.wishes import applies, applying
 Conditional = CondaSpec | Want | Unlockable
 
 
-def make_portable(project: Project, target: Target, *, conda_cell: bool = False) -> Draft:
+def draft_for(project: Project, target: Target, *, conda_cell: bool = False) -> Draft:
     """All but Python and torch, which the cell settles."""
     draft = Draft(notes=list(project.notes))
     entries: list[Conditional] = [*project.conda, *project.wants, *project.unlockable]

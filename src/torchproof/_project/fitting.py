@@ -12,8 +12,7 @@ from packaging.version import Version
 from torchproof._knowledge.companions import companion_version, torch_versions_for
 from torchproof._knowledge.limits import limits_for
 from torchproof._model.cell import Cell
-from torchproof._model.distribution import DistFile
-from torchproof._model.wheels import Target
+from torchproof._model.wheels import DistFile, Target
 from torchproof._project.document import public
 from torchproof._project.drafting import note_together
 from torchproof._project.entries import TORCH_COMPANIONS, Draft, Want

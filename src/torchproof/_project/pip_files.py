@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 
 from torchproof._errors import suggest
-from torchproof._project.document import Document, public
+from torchproof._project.document import Document, mark_exported, public
 from torchproof._project.entries import Line, Role, Unlockable
-from torchproof._project.exports import mark_exported
 from torchproof._project.requirement import add_index, add_requirement
 
 _SHORT = {

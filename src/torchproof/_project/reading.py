@@ -1,4 +1,4 @@
-"""Tells each file's format by its content, and follows includes."""
+"""Reads dependency files of any format, following includes, and digests what they mean."""
 
 import os
 import re
@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_version
 
 from torchproof._errors import InputError
 from torchproof._project.conda_files import is_conda_list, read_conda_list, read_environment
@@ -17,6 +19,7 @@ from torchproof._project.poetry import read_pipfile, read_poetry
 from torchproof._project.pyproject import read_pyproject
 from torchproof._project.setup_cfg import read_setup_cfg
 from torchproof._system.files import read_text, relative
+from torchproof._system.redact import without_credentials
 
 MAX_INCLUDE_DEPTH = 20
 MAX_FILES = 200
@@ -152,3 +155,29 @@ def _parse_toml(text: str) -> tuple[dict[str, Any], str]:
         return msgspec.toml.decode(text), ""
     except (msgspec.DecodeError, RecursionError) as error:
         return {}, str(error)
+
+
+def canonical_text(project: Project) -> str:
+    rows: list[tuple[object, ...]] = [
+        *(
+            (w.role, w.name, w.extras, _range(w.specifier), w.marker, w.url, w.exported, w.built)
+            for w in project.wants
+        ),
+        *(("wheel-python", want.python) for want in project.wants if want.python),
+        *(("conda", s.name, s.version, s.build, s.marker, s.exported) for s in project.conda),
+        *(("unlockable", entry.name, entry.target, entry.marker) for entry in project.unlockable),
+        *(("python", _range(hint.specifier)) for hint in project.pythons),
+        *((hint.kind, hint.url, hint.variant, hint.marker) for hint in project.indexes),
+    ]
+    return without_credentials("\n".join(sorted({" ".join(map(str, row)) for row in rows})))
+
+
+def _range(specifier: str) -> str:
+    """`>=1.0` is `>=1`, but the zeros of `~=1.0` and of `==1.0.*` count."""
+    clauses = {
+        str(clause)
+        if clause.operator in ("~=", "===") or clause.version.endswith("*")
+        else clause.operator + canonicalize_version(clause.version)
+        for clause in SpecifierSet(specifier)
+    }
+    return ",".join(sorted(clauses))

@@ -22,17 +22,17 @@ Marked = TypeVar("Marked", Want, CondaSpec)
 _FAMILY = ("torch", *TORCH_COMPANIONS)
 
 
-class Said(Struct, frozen=True):
+class Stated(Struct, frozen=True):
     line: Line
     value: str
 
 
 class Wishes(Struct, frozen=True):
-    pythons: tuple[Said, ...]  # specifiers, all of which hold
+    pythons: tuple[Stated, ...]  # specifiers, all of which hold
     python_seen: str  # that the environment's wheels or builds were for
-    torches: tuple[Said, ...]  # specifiers with no local tag, all of which hold
+    torches: tuple[Stated, ...]  # specifiers with no local tag, all of which hold
     superseded: tuple[Line, ...]  # lines for torch that a later installer replaces
-    variant: Said | None
+    variant: Stated | None
     pytorch_index: Line | None  # the line that calls for it
 
     @property
@@ -75,7 +75,7 @@ def wishes_of(project: Project, target: Target) -> Wishes:
         if hint.kind == "pytorch" and applies(hint.marker, hint.line, target)
     ]
     # With several indexes pip takes the highest local tag, so a CUDA build before a CPU one.
-    by_index = sorted((Said(h.line, h.variant) for h in indexes if h.variant), key=_tag)[::-1]
+    by_index = sorted((Stated(h.line, h.variant) for h in indexes if h.variant), key=_tag)[::-1]
     tags = list(_local_tags(wants))
     variant = next(iter([*tags, *by_index, *_conda_variants(wants, conda)]), None)
     calling = [said.line for said in [*tags, *by_index]] + [hint.line for hint in indexes]
@@ -91,30 +91,30 @@ def wishes_of(project: Project, target: Target) -> Wishes:
     )
 
 
-def _tag(said: Said) -> str:
+def _tag(said: Stated) -> str:
     return said.value if said.value.startswith("c") else ""
 
 
-def _pythons(project: Project, wants: list[Want], conda: list[CondaSpec]) -> Iterator[Said]:
-    yield from (Said(hint.line, hint.specifier) for hint in project.pythons)
-    yield from (Said(want.line, want.specifier) for want in wants if want.name == "python")
+def _pythons(project: Project, wants: list[Want], conda: list[CondaSpec]) -> Iterator[Stated]:
+    yield from (Stated(hint.line, hint.specifier) for hint in project.pythons)
+    yield from (Stated(want.line, want.specifier) for want in wants if want.name == "python")
     for spec in conda:
         if spec.name == "python":
-            yield Said(spec.line, from_conda(spec.version) or "")
+            yield Stated(spec.line, from_conda(spec.version) or "")
 
 
 def _torches(
     wants: list[Want], conda: list[CondaSpec]
-) -> tuple[tuple[Said, ...], tuple[Line, ...]]:
+) -> tuple[tuple[Stated, ...], tuple[Line, ...]]:
     """pip installs after conda, so its pin is the one that the environment ended with."""
     own = [want for want in wants if names().mistaken.get(want.name, want.name) == "torch"]
     said = {
-        role: [Said(w.line, without_local_tags(w.specifier)) for w in own if w.role == role]
+        role: [Stated(w.line, without_local_tags(w.specifier)) for w in own if w.role == role]
         for role in ("override", "require", "constrain")
     }
     specs = [spec for spec in conda if spec.name in names().torch]
     stable, nightly = (
-        [Said(s.line, from_conda(s.version) or "") for s in specs if ("night" in s.name) == night]
+        [Stated(s.line, from_conda(s.version) or "") for s in specs if ("night" in s.name) == night]
         for night in (False, True)
     )
     ranked = [said["override"], said["require"], stable, nightly]
@@ -126,26 +126,26 @@ def _torches(
     return (*winners, *ranges, *said["constrain"]), tuple(losers)
 
 
-def _local_tags(wants: list[Want]) -> Iterator[Said]:
+def _local_tags(wants: list[Want]) -> Iterator[Stated]:
     for name in _FAMILY:
         for want in wants:
             found = re.search(r"\+(cpu|cu\d+|rocm[\d.]+|xpu)", want.specifier)
             if want.name == name and found:
-                yield Said(want.line, found[1])
+                yield Stated(want.line, found[1])
 
 
-def _conda_variants(wants: list[Want], conda: list[CondaSpec]) -> Iterator[Said]:
+def _conda_variants(wants: list[Want], conda: list[CondaSpec]) -> Iterator[Stated]:
     for spec in conda:
         found = re.search(r"cuda(\d+\.\d)|cuda(\d+)(\d)(?!\d)|cpu", spec.build)
         if spec.name in names().torch and found:
-            yield Said(spec.line, variant_of_cuda(".".join(filter(None, found.groups()))))
+            yield Stated(spec.line, variant_of_cuda(".".join(filter(None, found.groups()))))
         elif spec.name == "cpuonly" or names().torch.get(spec.name) == "cpu":
-            yield Said(spec.line, "cpu")
+            yield Stated(spec.line, "cpu")
         elif found := re.fullmatch(r"cuda(\d{2,3})", spec.name):
-            yield Said(spec.line, f"cu{found[1]}")
+            yield Stated(spec.line, f"cu{found[1]}")
     versions = [(canonicalize_name(spec.name), spec.line, spec.version) for spec in conda]
     versions += [(canonicalize_name(want.name), want.line, want.specifier) for want in wants]
     for name in names().cuda:
         for _, line, version in (entry for entry in versions if entry[0] == name):
             if found := re.match(r"[=~]*(\d+\.\d+)", version):
-                yield Said(line, variant_of_cuda(str(Version(found[1]))))
+                yield Stated(line, variant_of_cuda(str(Version(found[1]))))

@@ -8,7 +8,7 @@ import msgspec
 from filelock import FileLock
 
 from torchproof._model.build import BuildFacts
-from torchproof._records.versioned import DamagedError, read_versioned, set_aside
+from torchproof._records.versioned import DamagedRecordError, read_versioned, set_aside
 from torchproof._system.files import store_dir, write_atomic
 
 FACTS_FORMAT = 1
@@ -26,7 +26,7 @@ def read_facts(reports: Path) -> dict[str, BuildFacts]:
         return {}
     try:
         return read_versioned(path, _Stored, FACTS_FORMAT).wheels
-    except DamagedError as error:
+    except DamagedRecordError as error:
         set_aside(path, error)
         return {}
 

@@ -1,21 +1,112 @@
-"""The locks and plans in an `envs` folder."""
+"""Locks as files. A wheel lock is a requirements file that plain pip installs."""
 
-import hashlib
 import logging
+import re
+from collections import defaultdict
 from pathlib import Path
+from urllib.parse import unquote
 
 import msgspec
 
 from torchproof._errors import InputError
-from torchproof._model.lock import Lock
-from torchproof._model.plan import Answer, StoredPlan
-from torchproof._records.lock_text import SIGNATURE, format_lock, lock_filename, parse_lock
-from torchproof._records.versioned import DamagedError, read_versioned
-from torchproof._system.files import read_text, relative, shown, write_atomic
+from torchproof._model.cell import Cell
+from torchproof._model.lock import CondaPin, Lock, Pin
+from torchproof._system.files import read_text, shown, write_atomic
 
-PLAN_FORMAT = 1
+LOCK_FORMAT = 1
+SIGNATURE = "# torchproof lock, format "
+
+_FIELD = re.compile(r"# ([a-z-]+): (.*)")
+_PIN = re.compile(r"([\w.-]+)(?:==(\S+)| @ (\S+))((?:\s+--hash=sha256:[0-9a-f]{64})+)")
+_CONDA_PIN = re.compile(r"([\w.-]+)/([\w-]+)/([^\s/]+-[^\s/]+-[^\s/]+) sha256:([0-9a-f]{64})")
+_REMEDY = "Run `torchproof lock` to write it again."
 
 log = logging.getLogger(__name__)
+
+
+def lock_filename(cell: Cell) -> str:
+    return f"{cell.id}.conda.lock" if cell.source == "conda-forge" else f"{cell.id}.txt"
+
+
+def format_lock(lock: Lock) -> str:
+    fields = [
+        ("cell", msgspec.json.encode(lock.cell).decode()),
+        ("config", lock.owner),
+        ("inputs", lock.inputs),
+        ("locker", lock.locker),
+        ("as-of", lock.as_of),
+        ("download-bytes", str(lock.size or "")),
+        ("digest", lock.digest),
+        *(("partial", reason) for reason in lock.omitted),
+        *(("note", note) for note in lock.notes),
+    ]
+    lines = [f"{SIGNATURE}{LOCK_FORMAT}"]
+    lines += [f"# {key}: {_one_line(value)}" for key, value in fields if value]
+    lines += [f"{p.channel}/{p.subdir}/{p.filename} sha256:{p.sha256}" for p in lock.conda_pins]
+    return "\n".join([*lines, *map(format_pin, lock.pins), ""])
+
+
+def format_pin(pin: Pin) -> str:
+    wanted = f"{pin.name} @ {pin.url}" if pin.url else f"{pin.name}=={pin.version}"
+    return " ".join([wanted, *(f"--hash=sha256:{digest}" for digest in pin.hashes)])
+
+
+def parse_lock(text: str, path: Path) -> tuple[Lock, bool]:
+    """The lock, and whether its pins are still the ones that were written and verified."""
+    first, _, rest = text.partition("\n")
+    written_as = first.removeprefix(SIGNATURE).strip()
+    if written_as.isdigit() and int(written_as) > LOCK_FORMAT:
+        raise NewerLockError(
+            f"this lock has format {written_as}, and this torchproof reads up to {LOCK_FORMAT}",
+            where=path,
+            remedy="Upgrade torchproof.",
+        )
+    fields: defaultdict[str, list[str]] = defaultdict(list)
+    pins, conda_pins = [], []
+    for number, line in enumerate(map(str.strip, rest.split("\n")), start=2):
+        if field := _FIELD.fullmatch(line):
+            fields[field[1]].append(field[2])
+        elif pin := _PIN.fullmatch(line):
+            pins.append(_pin(*pin.groups("")))
+        elif conda_pin := _CONDA_PIN.fullmatch(line):
+            conda_pins.append(CondaPin(*conda_pin.groups()))
+        elif line and not line.startswith("#"):
+            raise InputError("not a hashed pin", where=f"{path}:{number}", remedy=_REMEDY)
+    single = {key: values[0] for key, values in fields.items()}
+    try:
+        lock = Lock(
+            msgspec.json.decode(single.get("cell", ""), type=Cell),
+            tuple(pins),
+            tuple(conda_pins),
+            owner=single.get("config", ""),
+            inputs=single.get("inputs", ""),
+            locker=single.get("locker", "uv"),
+            as_of=single.get("as-of", ""),
+            size=int(single.get("download-bytes", "0")),
+            notes=tuple(fields["note"]),
+            omitted=tuple(fields["partial"]),
+        )
+    except (msgspec.DecodeError, ValueError) as error:
+        raise InputError("the lock's header is damaged", where=path, remedy=_REMEDY) from error
+    return lock, lock.digest == single.get("digest")
+
+
+class NewerLockError(InputError):
+    """Unlike a damaged lock, one from a later release must never be written over."""
+
+
+def _pin(name: str, version: str, url: str, hashes: str) -> Pin:
+    if url:
+        filename = unquote(url).rpartition("/")[2]
+        found = re.search(r"-(\d[^-]*?)(?:-|\.tar\.\w+$|\.zip$)", filename)
+        version = found[1] if found else ""
+    return Pin(name, version, tuple(re.findall(r"sha256:(\w+)", hashes)), url)
+
+
+def _one_line(text: str) -> str:
+    # pip would read a line break as a new requirement, a final backslash as a joined line,
+    # and other encodings than ASCII by the locale.
+    return " ".join(text.split()).encode("ascii", "backslashreplace").decode().rstrip("\\")
 
 
 class ForeignFileError(InputError):
@@ -56,39 +147,3 @@ def read_all_locks(folder: Path) -> list[Lock]:
         elif path.name == lock_filename(lock.cell):
             locks.append(lock)
     return locks
-
-
-def read_plan(folder: Path, config: Path) -> dict[str, Answer]:
-    stored = _decode_plan(_plan_path(folder, config))
-    return stored.answers if stored else {}
-
-
-def read_all_plans(folder: Path) -> list[StoredPlan]:
-    return [plan for path in sorted(folder.glob("*.plan.json")) if (plan := _decode_plan(path))]
-
-
-def write_plan(folder: Path, config: Path, answers: dict[str, Answer]) -> None:
-    if answers == read_plan(folder, config):
-        return
-    # One request a line, so that a change reads well in a diff.
-    encode = msgspec.json.encode
-    lines = b",\n".join(b"%b:%b" % (encode(key), encode(answers[key])) for key in sorted(answers))
-    owner = encode(relative(config, folder))
-    content = b'{"format":%d,"owner":%b,"answers":{\n%b\n}}\n' % (PLAN_FORMAT, owner, lines)
-    write_atomic(_plan_path(folder, config), content)
-
-
-def _plan_path(folder: Path, config: Path) -> Path:
-    # Configs with one name in different folders may share `envs`.
-    owner = hashlib.sha256(relative(config, folder).encode()).hexdigest()[:6]
-    return folder / f"{config.stem}-{owner}.plan.json"
-
-
-def _decode_plan(path: Path) -> StoredPlan | None:
-    if not path.exists():
-        return None
-    try:
-        return read_versioned(path, StoredPlan, PLAN_FORMAT)
-    except DamagedError as error:
-        log.warning("%s is %s; `torchproof lock` writes it again", error.where, error.cause)
-        return None

@@ -9,7 +9,7 @@ import msgspec
 from torchproof import __version__
 from torchproof._model.host import Host
 from torchproof._model.result import RUN_FORMAT, Run, evidence_of, verdict_of
-from torchproof._records.versioned import DamagedError, read_versioned, set_aside
+from torchproof._records.versioned import DamagedRecordError, read_versioned, set_aside
 from torchproof._system.files import write_atomic
 
 
@@ -30,7 +30,7 @@ def read_run(path: Path) -> Run:
     try:
         _check(run)
     except ValueError as error:
-        raise DamagedError(path, error) from error
+        raise DamagedRecordError(path, error) from error
     return run
 
 
@@ -40,7 +40,7 @@ def read_runs(reports: Path) -> list[Run]:
     for path in sorted((reports / "runs").glob("*.json")):
         try:
             run = read_run(path)
-        except DamagedError as error:
+        except DamagedRecordError as error:
             set_aside(path, error)
             continue
         # A copy taken while the run was going has fewer cells than the final one.

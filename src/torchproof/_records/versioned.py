@@ -17,7 +17,7 @@ MAX_BYTES = 256 * 2**20
 log = logging.getLogger(__name__)
 
 
-class DamagedError(InputError):
+class DamagedRecordError(InputError):
     def __init__(self, path: Path, cause: object) -> None:
         super().__init__(f"damaged ({cause})", where=shown(path), remedy="Restore or delete it.")
 
@@ -34,7 +34,7 @@ def read_versioned(path: Path, kind: type[Value], newest: int) -> Value:
         if written_as <= newest:
             return msgspec.json.decode(text, type=kind)
     except (msgspec.DecodeError, RecursionError) as error:
-        raise DamagedError(path, error) from error
+        raise DamagedRecordError(path, error) from error
     raise InputError(
         f"it has format {written_as}, and this torchproof reads up to {newest}",
         where=shown(path),
@@ -42,7 +42,7 @@ def read_versioned(path: Path, kind: type[Value], newest: int) -> Value:
     )
 
 
-def set_aside(path: Path, error: DamagedError) -> None:
+def set_aside(path: Path, error: DamagedRecordError) -> None:
     aside = path.with_suffix(".json.damaged")
     if aside.exists():
         aside = path.with_suffix(f".{secrets.token_hex(3)}.json.damaged")

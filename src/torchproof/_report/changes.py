@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from torchproof._report.markup import escape
-from torchproof._table.change import Change, Kind
+from torchproof._report.markdown import escape
+from torchproof._table.diff import Change, Kind
 
 _HEADINGS: dict[Kind, str] = {
     "regression": "Regressions",

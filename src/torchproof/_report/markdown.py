@@ -1,7 +1,8 @@
-"""The table as Markdown."""
+"""Writes the table as Markdown, in which other people's text stays text."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from packaging.version import Version
 
@@ -14,9 +15,8 @@ from torchproof._report.legend import (
     STANDINGS,
     STATES,
     UNKNOWN,
-    Mark,
+    Symbol,
 )
-from torchproof._report.markup import escape, grid
 
 SIGNATURE = "<!-- Written by torchproof from the locks and runs; edits will be lost. -->"
 
@@ -38,6 +38,9 @@ _NOT_COUNTED = (
 _BUILDS = "A row is a torch build, and a numbered column is a Python version."
 
 _Row = tuple[Entry, Observation]
+
+_SPECIAL = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])")
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 
 def format_markdown(table: Table) -> str:
@@ -179,5 +182,18 @@ def _checkpoints(table: Table) -> Iterator[str]:
     )
 
 
-def _legend(marks: Iterable[Mark]) -> str:
+def _legend(marks: Iterable[Symbol]) -> str:
     return "\n".join(f"- {mark.symbol} **{mark.label}**: {mark.meaning}" for mark in marks)
+
+
+def escape(text: str) -> str:
+    """One line, with no markup, HTML or control codes left active."""
+    line = "".join(filter(str.isprintable, " ".join(text.split())))
+    return _SPECIAL.sub(r"\\\g<0>", line).translate(_ENTITIES)
+
+
+def grid(header: Sequence[str], rows: Iterable[Sequence[str]], labels: int | None = None) -> str:
+    """A table of escaped texts. The columns after the first `labels` are centred."""
+    left = len(header) if labels is None else labels
+    rule = ["---"] * left + [":-:"] * (len(header) - left)
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))

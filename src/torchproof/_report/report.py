@@ -1,13 +1,21 @@
-"""Makes the table from a project's locks and runs, and writes it out."""
+"""Writes a project's table to its `reports` folder."""
 
+import contextlib
 import logging
+from collections.abc import Mapping
+from pathlib import Path
 
+from torchproof._errors import InputError
 from torchproof._model.config import Config
 from torchproof._model.table import Table
 from torchproof._records.locks import read_all_locks
-from torchproof._report.markdown import format_markdown
-from torchproof._report.publish import NotOursError, write_readme
-from torchproof._table.load import load_table
+from torchproof._report.markdown import SIGNATURE, format_markdown
+from torchproof._system.files import decode_text, read_text, shown, write_atomic
+from torchproof._table.fold import load_table
+
+MANIFEST = "torchproof-files.txt"
+_MANIFEST_HEADER = "# The files that torchproof wrote here. It replaces or removes only these."
+_MAX_MANIFEST_BYTES = 64 * 2**20
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +35,71 @@ def write_report(config: Config, *, site: bool) -> Table:
             raise
         log.warning("%s", error)  # a finished run keeps its own exit code
     if site:
-        from torchproof._report.downloads import publish_site
+        from torchproof._report.site import publish_site
 
         publish_site(table, locks, config)
     return table
+
+
+class NotOursError(InputError):
+    def __init__(self, path: Path) -> None:
+        super().__init__(
+            "torchproof didn't write this file, and won't replace it",
+            where=shown(path),
+            remedy="Move it away, or set another `reports` folder in the config.",
+        )
+
+
+def write_readme(path: Path, text: str) -> None:
+    if path.is_dir() or (path.exists() and not _is_signed(path)):
+        raise NotOursError(path)
+    _update(path, text.encode())
+
+
+def write_site(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Nothing is written unless all of it can be."""
+    ours = _read_manifest(folder / MANIFEST)
+    for name in files.keys() - ours:
+        if (folder / name).exists() and not _holds(folder / name, files[name]):
+            raise NotOursError(folder / name)
+    # Names are claimed before they are used, so that a run that is killed leaves no strays.
+    _write_manifest(folder, ours | files.keys())
+    for name, content in files.items():
+        _update(folder / name, content)
+    for name in ours - files.keys():
+        _remove(folder, folder / name)
+    _write_manifest(folder, set(files))
+
+
+def _is_signed(path: Path) -> bool:
+    with path.open("rb") as file:
+        return decode_text(file.read(8 * len(SIGNATURE))).startswith(SIGNATURE)
+
+
+def _read_manifest(path: Path) -> set[str]:
+    if not path.exists():
+        return set()
+    header, *names = read_text(path, limit=_MAX_MANIFEST_BYTES).split("\n")
+    if header != _MANIFEST_HEADER:
+        raise NotOursError(path)
+    return set(filter(None, names))
+
+
+def _write_manifest(folder: Path, names: set[str]) -> None:
+    write_atomic(folder / MANIFEST, "\n".join([_MANIFEST_HEADER, *sorted(names), ""]))
+
+
+def _holds(path: Path, content: bytes) -> bool:
+    return path.is_file() and path.stat().st_size == len(content) and path.read_bytes() == content
+
+
+def _update(path: Path, content: bytes) -> None:
+    if not _holds(path, content):
+        write_atomic(path, content, durable=False)  # it can always be made again
+
+
+def _remove(folder: Path, path: Path) -> None:
+    if path.is_file() and path.resolve().is_relative_to(folder.resolve()):
+        path.unlink()
+        with contextlib.suppress(OSError):  # it still holds other files
+            path.parent.rmdir()

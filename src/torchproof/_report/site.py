@@ -1,8 +1,10 @@
-"""The site: one page that holds its own data, style and script, and the files to download."""
+"""Makes the site: one page that holds its own data, style and script, and the downloads."""
 
 import json
-from collections.abc import Mapping, Sequence
-from functools import cache
+import logging
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, partial
 from importlib.resources import files
 from typing import Any, NamedTuple
 
@@ -10,12 +12,22 @@ import jinja2
 import msgspec
 from packaging.version import Version
 
+from torchproof import __version__
+from torchproof._errors import NetworkError, ToolError
+from torchproof._index import conda, settings
 from torchproof._knowledge import hardware
+from torchproof._lock.export import export_command, export_text
+from torchproof._model.config import Config, Mirrors
+from torchproof._model.lock import Lock
 from torchproof._model.table import Table, count_cells, describe_host
-from torchproof._pick.fit_values import NOTHING_MATCHES, Guide
+from torchproof._pick.fit import NOTHING_MATCHES, Guide, guide
+from torchproof._records.locks import format_lock, lock_filename
 from torchproof._report import legend
 from torchproof._report.data import format_csv, format_json, format_schema
 from torchproof._report.markdown import format_markdown
+from torchproof._report.report import write_site
+from torchproof._system.memo import remembered
+from torchproof._table.install import lock_command
 
 # In the order in which they use one another.
 _SCRIPTS = ("page", "machine", "pick", "details", "picker", "grids")
@@ -27,6 +39,10 @@ _FAMILIAR_CARDS = (
     *("GTX 680", "GTX 780", "Tesla K80", "GTX 750", "GTX 980", "Tesla P100", "GTX 1080"),
     *("Tesla V100", "Tesla T4", "A100", "RTX 3090", "RTX 4090", "H100", "B200", "RTX 5090"),
 )
+
+_PROGRESS_SECONDS = 10
+
+log = logging.getLogger(__name__)
 
 
 class Download(NamedTuple):
@@ -95,7 +111,7 @@ def _page(table: Table, guide: Guide, downloads: Mapping[str, Sequence[Download]
 
 
 def _marks() -> dict[str, Any]:
-    groups: dict[str, Mapping[Any, legend.Mark]] = {
+    groups: dict[str, Mapping[Any, legend.Symbol]] = {
         "state": {**legend.STATES, "no-build": legend.NO_BUILD, "unknown": legend.UNKNOWN},
         "support": legend.SUPPORT,
         "exchange": legend.EXCHANGES,
@@ -136,3 +152,45 @@ def _template(name: str) -> jinja2.Template:
     )
     environment.policies["json.dumps_kwargs"] = {"sort_keys": True, "separators": (",", ":")}
     return environment.from_string(_asset(name))
+
+
+def publish_site(table: Table, locks: Sequence[Lock], config: Config) -> None:
+    downloads = {}
+    for lock in locks:
+        name = lock_filename(lock.cell)
+        downloads[lock.cell.id] = [Download(name, format_lock(lock), lock_command(lock.cell, name))]
+    for lock, name, content in _exports(locks, config.mirrors):
+        downloads[lock.cell.id].append(Download(name, content, export_command(lock, name)))
+    write_site(config.reports / "site", site_files(table, guide(table), downloads))
+
+
+def _exports(locks: Sequence[Lock], mirrors: Mirrors) -> Iterator[tuple[Lock, str, str]]:
+    """An export that fails costs only that download."""
+    setting = f"{__version__} {settings.pypi_urls(mirrors)} {conda.channel_url(mirrors)}"
+    unreachable: dict[bool, NetworkError] = {}  # by whether conda is needed
+
+    def export(lock: Lock) -> tuple[str, str]:
+        if error := unreachable.get(bool(lock.conda_pins)):
+            raise NetworkError(error.cause)  # each new try would cost seconds of retries
+        return export_text(lock, mirrors)
+
+    failures = []
+    told = time.monotonic()
+    for number, lock in enumerate(locks):
+        if time.monotonic() - told > _PROGRESS_SECONDS:
+            log.info("exported %d of %d locks", number, len(locks))
+            told = time.monotonic()
+        try:
+            key = f"{setting} {format_lock(lock)}"
+            yield lock, *remembered("exports", key, tuple[str, str], partial(export, lock))
+        except ToolError as error:
+            if isinstance(error, NetworkError):
+                unreachable.setdefault(bool(lock.conda_pins), error)
+            failures.append(f"{lock.cell.id}: {error}")
+    if failures:
+        log.warning(
+            "%d of %d locks are offered without pylock.toml or conda-lock.yml; the first is %s",
+            len(failures),
+            len(locks),
+            failures[0],
+        )

@@ -1,6 +1,7 @@
 """Tells a conflict in a few lines, with the nearest combinations that resolve."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 from packaging.requirements import Requirement
@@ -8,16 +9,18 @@ from packaging.version import Version
 
 from torchproof._errors import TorchproofError
 from torchproof._index.index import Index
-from torchproof._knowledge.limits import limits_for
+from torchproof._knowledge.limits import Limit, limits_for
 from torchproof._model.cell import Cell
 from torchproof._model.spelling import OLDEST_PYTHON
 from torchproof._model.wheels import Target
-from torchproof._resolve.finder import Shelf
+from torchproof._resolve.finder import Finder
 from torchproof._resolve.problem import ConflictError, Locker, LockJob, Problem
 from torchproof._resolve.verify import applicable, name_of
 
 _MOST_SUGGESTIONS = 3
 _MOST_RELEASES_TRIED = 30
+
+_NONE_OF = "there (?:is no version|are no versions) of"
 
 
 class Adviser:
@@ -25,7 +28,7 @@ class Adviser:
 
     def __init__(self, job: LockJob, locker: Locker, index: Index) -> None:
         self._job, self._locker = job, locker
-        self._shelf = Shelf(index, job.needs, job.as_of)
+        self._finder = Finder(index, job.needs, job.as_of)
 
     def advise(self, conflict: ConflictError, releases: Iterable[str]) -> ConflictError:
         """`releases` are those of torch that have a build for the cell's Python and platform."""
@@ -46,7 +49,7 @@ class Adviser:
         for wanted in applicable(self._job.needs.requirements, target):
             name = name_of(wanted.name)
             if name in conflict.packages and not wanted.url:
-                have = self._shelf.versions(name, target)
+                have = self._finder.versions(name, target)
                 if not any(wanted.specifier.filter(have)):
                     newest = f"; the newest that has is {max(have)}" if have else ""
                     lack = f"no such release has a file for Python {cell.python} on {cell.platform}"
@@ -100,3 +103,30 @@ class Adviser:
             return self._locker.solve(problem).versions
         except TorchproofError:
             return {}
+
+
+def retold(
+    conflict: ConflictError, limits: Iterable[Limit], fixed: Mapping[str, object], finder: Finder
+) -> ConflictError:
+    """`fixed` has the versions of the packages that the resolver saw only as stand-ins."""
+    lines = [re.sub(r" @ file://\S+", "", conflict.cause)]
+    lines += [
+        f"{limit.requirement} is torchproof's limit: {limit.reason}. "
+        f"Your own pin of {limit.package} would override it."
+        for limit in limits
+        if limit.specifier and limit.package in conflict.packages
+    ]
+    # uv takes a login or maintenance page for a package with no files. The finder raises on one.
+    missing = map(name_of, re.findall(rf"{_NONE_OF} ([\w.-]*\w)", conflict.cause))
+    lines += [
+        f"{name} is taken only from your own index, which has it too. "
+        "For a file of the other index, give its address."
+        for name in dict.fromkeys(missing)
+        if finder.shadowed(name)
+    ]
+    cause = "\n".join(lines)
+    for name, version in fixed.items():
+        lacking = rf"{_NONE_OF} {name}[=<>!{{][^ ]*(?:, [<>][^ ]*)*"
+        only = rf"only {name}[=<>][^ ]* is available"
+        cause = re.sub(f"{lacking}|{only}", f"this cell has {name} {version}", cause)
+    return ConflictError(cause, packages=conflict.packages, remedy=conflict.remedy)

@@ -1,6 +1,10 @@
-"""Finds the files of a package wherever a job may take them from."""
+"""Finds a package's files wherever a job may take them from, and makes them a lock's pin."""
 
 import functools
+import io
+import tarfile
+import zipfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
 from urllib.parse import unquote, urldefrag, urlsplit
@@ -8,11 +12,18 @@ from urllib.parse import unquote, urldefrag, urlsplit
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from torchproof._errors import InputError
+from torchproof._index import net, settings
 from torchproof._index.index import Index, linked_files
-from torchproof._model.distribution import DistFile
-from torchproof._model.wheels import Target, existed_on, file_version
+from torchproof._model.lock import Pin
+from torchproof._model.wheels import DistFile, Target, existed_on, file_version
 from torchproof._resolve.problem import ConflictError, Needs
-from torchproof._system.redact import without_credentials
+from torchproof._system.memo import remembered
+from torchproof._system.redact import hide_secrets, without_credentials
+
+_LARGEST_READ = 30 * 2**20
+_MOST_ENTRIES = 100_000
+_COMPILED_SOURCES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".pyx", ".rs", ".f", ".f90")
 
 
 @dataclass(frozen=True)
@@ -30,7 +41,7 @@ class Release:
         return self.files[0]
 
 
-class Shelf:
+class Finder:
     def __init__(self, index: Index, needs: Needs, as_of: date | None) -> None:
         self._index, self._as_of = index, as_of
         self._extra = Index(needs.extra_indexes)
@@ -109,3 +120,56 @@ def release_at(name: str, url: str, target: Target) -> Release:
 def _is_of(name: str, file: DistFile) -> bool:
     rest = canonicalize_name(file.filename).removeprefix(f"{name}-")
     return rest[:1].isdigit()
+
+
+def needs_compiler(release: Release) -> bool:
+    """A very large archive is taken to need one."""
+    file = release.best
+
+    def look() -> bool:
+        path = settings.local_path(file.url)
+        content = path.read_bytes() if path else net.get(release.index.address(file)).body
+        try:
+            return any(name.lower().endswith(_COMPILED_SOURCES) for name in _names(content))
+        except (tarfile.TarError, zipfile.BadZipFile, EOFError):
+            return True
+
+    return file.size > _LARGEST_READ or remembered("compiled", file.sha256 or file.url, bool, look)
+
+
+def _names(content: bytes) -> list[str]:
+    if content.startswith(b"PK"):
+        return zipfile.ZipFile(io.BytesIO(content)).namelist()
+    with tarfile.open(fileobj=io.BytesIO(content)) as archive:
+        return [entry.name for entry, _ in zip(archive, range(_MOST_ENTRIES), strict=False)]
+
+
+def as_pin(release: Release) -> Pin:
+    files = release.files[:1] if release.by_address else release.files
+    hashes = tuple(dict.fromkeys(release.index.sha256(file) for file in files))
+    url = _storable(release.best.url) if release.by_address else ""
+    return Pin(release.name, str(release.version), hashes, url)
+
+
+def warnings_about(release: Release) -> Iterator[str]:
+    name, file = release.name, release.best
+    if not file.is_wheel and needs_compiler(release):
+        lack = "has no wheel, and its source probably needs a compiler"
+        yield f"warning: {name} {release.version} {lack}"
+    if release.by_address and _storable(file.url) != file.url:
+        lack = "was stored without the token in its query, and may not download"
+        yield f"warning: the address of {name} {lack}"
+    if file.yanked:
+        yield f"warning: {name} {release.version} is yanked, but was pinned"
+
+
+def _storable(url: str) -> str:
+    """Locks are committed, so an address that holds a secret can't go in as it is."""
+    for address in (url, url.partition("?")[0]):
+        if hide_secrets(address) == address:
+            return address
+    raise InputError(
+        "this address holds a secret, which the lock would publish",
+        where=hide_secrets(url),
+        remedy="Name its index in your own pip or uv settings; a lock then needs no address.",
+    )

@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from torchproof._knowledge.companions import companion_version
 from torchproof._knowledge.limits import Limit, limits_for
-from torchproof._resolve.finder import Shelf
+from torchproof._resolve.finder import Finder
 from torchproof._resolve.problem import LockJob
 
 COMPANIONS = ("torchvision", "torchaudio")
@@ -19,8 +19,8 @@ COMPANIONS = ("torchvision", "torchaudio")
 class Guards:
     """A limit is weighed only once its package is in play, since that takes an index page."""
 
-    def __init__(self, job: LockJob, users_own: list[Requirement], shelf: Shelf) -> None:
-        self._users_own, self._shelf = users_own, shelf
+    def __init__(self, job: LockJob, users_own: list[Requirement], finder: Finder) -> None:
+        self._users_own, self._finder = users_own, finder
         self._waiting = [*limits_for(job.cell), *_pairs(job)] if job.limits else []
         self.applied: list[Limit] = []
         self._overruled: list[tuple[Limit, str]] = []
@@ -59,10 +59,10 @@ class Guards:
         if limit.package not in COMPANIONS:
             return limit
         wanted = SpecifierSet(limit.specifier)
-        if any(wanted.filter(self._shelf.versions(limit.package, yanked=False))):
+        if any(wanted.filter(self._finder.versions(limit.package, yanked=False))):
             return limit
         return replace(
-            limit, specifier=f"=={max(wanted.filter(self._shelf.versions(limit.package)))}"
+            limit, specifier=f"=={max(wanted.filter(self._finder.versions(limit.package)))}"
         )
 
     def _holds(self, limit: Limit) -> bool:
@@ -72,12 +72,12 @@ class Guards:
                 if requirement.url:
                     return False
                 users &= requirement.specifier
-        if limit.required and not self._shelf.versions(limit.package):
+        if limit.required and not self._finder.versions(limit.package):
             self._unavailable.append(limit)  # our own addition must not be the cause of a conflict
             return False
         if not users and limit.package not in COMPANIONS:
             return True
-        versions = self._shelf.versions(limit.package)
+        versions = self._finder.versions(limit.package)
         within = set(SpecifierSet(limit.specifier).filter(versions))
         if not within and limit.package in COMPANIONS:
             return False  # the pair isn't on this index, or wasn't out yet

@@ -18,8 +18,8 @@ from torchproof._model.platform import host_platform
 from torchproof._model.wheels import file_version
 from torchproof._resolve.problem import ConflictError, Problem, Solution
 from torchproof._resolve.uv import end_of, read_solution
-from torchproof._store.interpreters import find_interpreter
-from torchproof._store.tools import tool_python
+from torchproof._store.install_wheels import tool_python
+from torchproof._store.pythons import find_interpreter
 from torchproof._system import process
 from torchproof._system.files import work_dir
 from torchproof._system.redact import hide_secrets

@@ -68,7 +68,7 @@ class UvLocker:
             done = self._compile(problem, folder, Path(sys.executable))
             if _BUILD_FAILURE.search(done.stderr) and not _NETWORK_TROUBLE.search(done.stderr):
                 # An old setup.py often runs only on a Python of its own time.
-                from torchproof._store.interpreters import find_interpreter
+                from torchproof._store.pythons import find_interpreter
 
                 interpreter = find_interpreter(problem.python, self._mirrors)
                 done = self._compile(problem, folder, interpreter)

@@ -12,7 +12,7 @@ from packaging.version import Version
 
 from torchproof._model.wheels import Target
 from torchproof._resolve.finder import Release
-from torchproof._system.threads import each
+from torchproof._system.process import each
 
 _READERS = 16
 _EXTRA = re.compile(r"""(?i)(?:Provides-Extra:|extra *==) *['"]?([\w.-]+)""")

@@ -1,6 +1,9 @@
 """Locks a cell's wheels: resolve, verify, repair, until the answer stands."""
 
+import hashlib
+import io
 import re
+import zipfile
 from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
@@ -10,20 +13,46 @@ from packaging.version import Version
 
 from torchproof._errors import ToolError
 from torchproof._index.index import Index
+from torchproof._knowledge.companions import companion_version
+from torchproof._model.cell import Cell
 from torchproof._model.lock import Lock
-from torchproof._model.wheels import BASELINES, Target, system_floor
-from torchproof._resolve.compilers import needs_compiler
-from torchproof._resolve.finder import Release, Shelf, release_at
+from torchproof._model.wheels import BASELINES, Target, file_version, system_floor
+from torchproof._resolve.advice import retold
+from torchproof._resolve.finder import (
+    Finder,
+    Release,
+    as_pin,
+    needs_compiler,
+    release_at,
+    warnings_about,
+)
 from torchproof._resolve.guards import Guards
-from torchproof._resolve.pins import pin_of, warnings_about
 from torchproof._resolve.problem import ConflictError, Locker, LockJob, Problem, Solution
-from torchproof._resolve.retell import retold
-from torchproof._resolve.stand_ins import stand_in
-from torchproof._resolve.torch_packages import OWN_PACKAGES, choose_own
 from torchproof._resolve.verify import applicable, name_of, requires_of, unknown_extras, verify
-from torchproof._system.threads import each
+from torchproof._system.files import work_dir, write_atomic
+from torchproof._system.process import each
 
 _MOST_ROUNDS = 40
+
+# Built once a variant, against that variant's torch.
+OWN_PACKAGES = frozenset(
+    [
+        "fbgemm-gpu",
+        "pytorch-triton",
+        "torchao",
+        "torchaudio",
+        "torchcodec",
+        "torchdata",
+        "torchrec",
+        "torchtext",
+        "torchvision",
+        "triton",
+        "xformers",
+    ]
+)
+_MOST_TRIED = 40
+
+_RESOLVED_FIELDS = re.compile(r"^(?:Requires-Dist|Requires-Python|Provides-Extra):.*", re.I | re.M)
 
 
 class WheelLocking:
@@ -38,7 +67,7 @@ class WheelLocking:
         provided: Mapping[str, str],
     ) -> None:
         self._job, self._locker, self._torch, self._provided = job, locker, torch, provided
-        self._shelf = Shelf(index, job.needs, job.as_of)
+        self._finder = Finder(index, job.needs, job.as_of)
         self._chosen = {"torch": torch} if torch else {}
         self._system = BASELINES[job.cell.os]
         self._raise_system(system_floor(torch.best) if torch else None)
@@ -48,7 +77,7 @@ class WheelLocking:
         self._users_own = list(
             applicable((*job.needs.requirements, *job.needs.constraints), self._target)
         )
-        self._guards = Guards(job, self._users_own, self._shelf)
+        self._guards = Guards(job, self._users_own, self._finder)
 
     def lock(self) -> Lock:
         self._take_up(self._named_from_the_start())
@@ -128,7 +157,7 @@ class WheelLocking:
                     return self._solve()
             fixed = {name: str(release.version) for name, release in self._chosen.items()}
             fixed |= self._provided
-            raise retold(conflict, self._guards.applied, fixed, self._shelf) from None
+            raise retold(conflict, self._guards.applied, fixed, self._finder) from None
 
     def _problem(self, wheels_only: Iterable[str]) -> Problem:
         job, needs = self._job, self._job.needs
@@ -163,7 +192,7 @@ class WheelLocking:
                 return self._chosen[name]
             if name in solution.urls:
                 return release_at(name, solution.urls[name], self._target)
-            return self._shelf.release(name, solution.versions[name], self._target)
+            return self._finder.release(name, solution.versions[name], self._target)
 
         names = sorted({*solution.versions, *solution.urls} - set(self._provided))
         return dict(zip(names, each(find, names, 16), strict=True))
@@ -174,7 +203,7 @@ class WheelLocking:
             if release.best.is_wheel or name in self._looked_at:
                 continue
             self._looked_at.add(name)
-            if self._shelf.is_compiled(name) and needs_compiler(release):
+            if self._finder.is_compiled(name) and needs_compiler(release):
                 try:
                     solution = self._solve([name])
                 except ConflictError:
@@ -198,7 +227,7 @@ class WheelLocking:
     def _as_lock(self, releases: list[Release]) -> Lock:
         return Lock(
             self._job.cell,
-            tuple(map(pin_of, releases)),
+            tuple(map(as_pin, releases)),
             size=sum(release.best.size for release in releases),
             notes=tuple(self._notes({release.name: release for release in releases})),
         )
@@ -218,3 +247,42 @@ class WheelLocking:
             system = "glibc" if self._job.cell.os == "linux" else "macOS"
             notes.append(f"needs {system} {self._system} or newer")
         return notes
+
+
+def choose_own(
+    name: str, wanted: SpecifierSet, cell: Cell, torch: Version, index: Index
+) -> Release | None:
+    """The newest wheel in the variant's folder that suits both the request and this torch."""
+    target = Target(cell.python, cell.platform)
+    best_files = {}
+    for file in reversed(target.wheels(index.files(name))):
+        version = file_version(file)
+        if version and version.local in (None, cell.variant) and not file.yanked:
+            best_files[version] = file
+    pair = companion_version(name, torch.base_version)
+    versions = sorted(wanted.filter(best_files), key=lambda v: (v.base_version == pair, v))
+    for version in reversed(versions[-_MOST_TRIED:]):
+        needs = applicable(requires_of(index.metadata(best_files[version])), target)
+        if all(r.specifier.contains(torch, True) for r in needs if name_of(r.name) == "torch"):
+            return Release(name, version, (best_files[version],), index, by_address=True)
+    return None
+
+
+def stand_in(name: str, version: str, metadata: str = "") -> str:
+    """A requirement that names the stand-in."""
+    fields = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
+    text = "\n".join([*fields, *map(str.strip, _RESOLVED_FIELDS.findall(metadata)), ""])
+    stem = f"{name.replace('-', '_')}-{version}"
+    folder = work_dir("stand-ins") / hashlib.sha256(text.encode()).hexdigest()[:16]
+    path = folder / f"{stem}-py3-none-any.whl"
+    if not zipfile.is_zipfile(path):
+        buffer = io.BytesIO()
+        with zipfile.ZipFile(buffer, "w") as archive:
+            archive.writestr(f"{stem}.dist-info/METADATA", text)
+            archive.writestr(
+                f"{stem}.dist-info/WHEEL",
+                "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+            )
+            archive.writestr(f"{stem}.dist-info/RECORD", "")
+        write_atomic(path, buffer.getvalue(), durable=False)
+    return f"{name} @ {path.as_uri()}"

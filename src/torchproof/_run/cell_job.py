@@ -8,16 +8,15 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from torchproof._model.cell import Cell
-from torchproof._model.environment import Environment
-from torchproof._model.host import Host
+from torchproof._model.host import Environment, Host
 from torchproof._model.lock import Lock
 from torchproof._model.result import CellResult, Finding, ProbeResult, evidence_of, verdict_of
-from torchproof._probing.running import Exchange, probe_variables, run_probes
+from torchproof._probing.running import ExchangeFolder, probe_variables, run_probes
 from torchproof._probing.standalone.built_in import Probe
 from torchproof._system.files import cache_dir
 from torchproof._system.redact import publishable
 
-Finished = Callable[[Host, CellResult], None]
+Record = Callable[[Host, CellResult], None]
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +25,7 @@ log = logging.getLogger(__name__)
 class CellJob:
     lock: Lock
     probes: tuple[Probe, ...]
-    exchange: Exchange
+    exchange: ExchangeFolder
     timeout: float | None
     known: dict[str, ProbeResult] = field(default_factory=dict)  # these need not run again
     known_findings: tuple[Finding, ...] = ()
@@ -89,7 +88,7 @@ def probe_cell(
     result = job.result(fresh)
     if result.verdict != "fail":
         return result
-    from torchproof._doctor.diagnose import diagnose  # slow to import, and most cells pass
+    from torchproof._doctor.examination import diagnose  # slow to import, and most cells pass
 
     found = diagnose(environment, host, result.probes, probe_variables(environment, scrub=True))
     return replace(result, findings=tuple(_for_a_cell(each, environment) for each in found))

@@ -6,17 +6,16 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 
 from torchproof._errors import ToolError
-from torchproof._model.environment import Environment
-from torchproof._model.host import Host
+from torchproof._model.host import Environment, Host
 from torchproof._model.result import CellResult
-from torchproof._run.cell_job import CellJob, Finished, probe_cell
+from torchproof._run.cell_job import CellJob, Record, probe_cell
 from torchproof._store.store import Store
-from torchproof._system import threads
+from torchproof._system import process
 
 log = logging.getLogger(__name__)
 
 
-def run_here(jobs: Sequence[CellJob], store: Store, host: Host, finished: Finished) -> None:
+def run_here(jobs: Sequence[CellJob], store: Store, host: Host, finished: Record) -> None:
     leases = [contextlib.ExitStack() for _ in jobs]
     builds: dict[int, Future[Environment]] = {}
 
@@ -24,7 +23,7 @@ def run_here(jobs: Sequence[CellJob], store: Store, host: Host, finished: Finish
         return leases[number].enter_context(store.lease(jobs[number].lock))
 
     # The pool ends first, so no build is still going when the leases are given back.
-    with contextlib.ExitStack() as all_leases, threads.pool(1) as builder:
+    with contextlib.ExitStack() as all_leases, process.pool(1) as builder:
         for lease in leases:
             all_leases.push(lease)
         for number, job in enumerate(jobs):

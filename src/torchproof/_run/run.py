@@ -17,21 +17,20 @@ from torchproof._model.host import Host
 from torchproof._model.lock import Lock
 from torchproof._model.result import CellResult, Run, strength
 from torchproof._probing.host import detect_host
-from torchproof._probing.running import Exchange
+from torchproof._probing.running import ExchangeFolder
 from torchproof._probing.selection import command_probe, select_probes
 from torchproof._probing.standalone.built_in import EXCHANGE, Probe
 from torchproof._records.runs import new_run, read_runs
 from torchproof._report.report import write_report
-from torchproof._run.cell_job import CellJob, Finished, not_run
+from torchproof._run.cell_job import CellJob, Record, not_run
 from torchproof._run.here import run_here
-from torchproof._run.record import Recorder
-from torchproof._run.reuse import EarlierResults, unread_peers
+from torchproof._run.results import EarlierResults, Recorder, unread_peers
 from torchproof._run.selection import choose_cells, locks_for_run, plan_for_run
 from torchproof._store.store import Store
 from torchproof._system.files import shown, work_dir
 from torchproof._table.diff import compare
 
-Executor = Callable[[Sequence[CellJob], Store, Host, Finished], None]
+Executor = Callable[[Sequence[CellJob], Store, Host, Record], None]
 
 log = logging.getLogger(__name__)
 
@@ -117,7 +116,7 @@ def _job(plan: Plan, lock: Lock, probes: tuple[Probe, ...]) -> CellJob:
 
     others = (cell for cell in plan.cells if cell != lock.cell) if takes_part(lock.cell) else ()
     peers = tuple(cell.id for cell in others if takes_part(cell))
-    exchange = Exchange(work_dir("exchange"), lock.cell.id, peers)
+    exchange = ExchangeFolder(work_dir("exchange"), lock.cell.id, peers)
     return CellJob(lock, probes, exchange, plan.config.probe_timeout)
 
 

@@ -4,11 +4,10 @@ import fnmatch
 import logging
 from collections.abc import Sequence
 
-from torchproof._catalog.shard import shard
+from torchproof._catalog.selection import shard
 from torchproof._errors import InputError, ProblemFoundError, suggest
-from torchproof._lock.lock import Locked, LockOptions, lock_cells
+from torchproof._lock.lock import Locked, LockOptions, lock_cells, lock_state
 from torchproof._lock.plan import Plan, make_plan, stored_plan
-from torchproof._lock.state import lock_state
 from torchproof._model.cell import Cell
 from torchproof._model.config import Config
 from torchproof._model.platform import host_platform

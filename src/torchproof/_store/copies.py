@@ -13,9 +13,9 @@ import sys
 from pathlib import Path
 
 from torchproof._model.config import Mirrors
-from torchproof._model.environment import Environment
+from torchproof._model.host import Environment
 from torchproof._store import install_wheels
-from torchproof._system import disk, process, threads
+from torchproof._system import disk, process
 
 HUGE_BYTES = 64_000_000
 
@@ -70,7 +70,7 @@ def copy_environment(source: Path, target: Path) -> None:
             files.append((name, status))
     workers = min(os.cpu_count() or 1, 4)
     shares = [files[start::workers] for start in range(workers)]
-    threads.each(lambda share: list(map(copy, share)), shares, workers)
+    process.each(lambda share: list(map(copy, share)), shares, workers)
 
 
 def add_pip(environment: Environment, mirrors: Mirrors) -> None:

@@ -11,8 +11,8 @@ from torchproof._index import conda, settings
 from torchproof._model.config import Mirrors
 from torchproof._model.lock import CondaPin
 from torchproof._store import holds, packages
-from torchproof._store.install_errors import DISK_FULL, HashMismatchError, shorten
-from torchproof._system import process, threads
+from torchproof._store.uv import DISK_FULL, HashMismatchError, shorten
+from torchproof._system import process
 from torchproof._system.disk import DiskFullError
 from torchproof._system.files import move
 from torchproof._system.redact import hide_secrets, without_credentials
@@ -32,7 +32,7 @@ def install_conda_pins(root: Path, pins: Sequence[CondaPin], mirrors: Mirrors) -
     with holds.gate("conda"):
         packages.drop_altered(map(packages.conda_folder, pins))
         missing = [pin for pin in pins if not _is_unpacked(pin)]
-        threads.each(lambda pin: _unpack(pin, channels[pin.channel]), missing, _DOWNLOADS)
+        process.each(lambda pin: _unpack(pin, channels[pin.channel]), missing, _DOWNLOADS)
         _link(root, pins, channels)
 
 

@@ -1,5 +1,6 @@
-"""Makes virtual environments and fills them, with uv."""
+"""Makes virtual environments with uv: those of locks, and those of tools such as conda-lock."""
 
+import logging
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,14 +8,23 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
+from torchproof._errors import ToolError
 from torchproof._index import settings
 from torchproof._model.config import Mirrors
 from torchproof._model.lock import Pin
-from torchproof._records.lock_text import format_pin
-from torchproof._store import packages
-from torchproof._store.install_errors import HashMismatchError, NotOnIndexError, uv_failure
-from torchproof._store.uv import run_uv
+from torchproof._model.platform import host_platform
+from torchproof._records.locks import format_pin
+from torchproof._store import packages, slots
+from torchproof._store.uv import (
+    HashMismatchError,
+    NotOnIndexError,
+    UninstallableError,
+    run_uv,
+    uv_failure,
+)
 from torchproof._system import process
+
+log = logging.getLogger(__name__)
 
 
 def venv_python(root: Path) -> Path:
@@ -90,3 +100,25 @@ def _with_login(pin: Pin, servers: Sequence[str], logins: dict[str, str]) -> Pin
             logins[name] = login
             return replace(pin, url=url._replace(netloc=f"${{{name}}}@{host}").geturl())
     return pin
+
+
+def tool_python(
+    requirements: Sequence[str], mirrors: Mirrors, *, interpreter: Path | None = None
+) -> Path:
+    """The environment's python. It is kept from eviction until this process ends."""
+    base = interpreter or Path(getattr(sys, "_base_executable", sys.executable)).resolve()
+    label = " ".join(requirements)
+
+    def build(root: Path) -> Path:
+        log.info("installing %s into the cache", label)
+        try:
+            with packages.installing():
+                create_venv(root, base)
+                python = venv_python(root)
+                install_requirements(python, requirements, mirrors)
+        except UninstallableError as error:  # a tool of ours, so nothing about a cell
+            raise ToolError(f"{label} could not be installed: {error.cause}") from None
+        return base
+
+    slot = slots.Slot.named(slots.TOOLS, sorted(requirements), str(base), host_platform())
+    return venv_python(slots.until_exit.enter_context(slot.use(label, build)))

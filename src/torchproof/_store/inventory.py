@@ -1,21 +1,23 @@
-"""What is in the cache, and pruning it."""
+"""Lists and prunes the cache, sparing the work files of a command that is still going."""
 
 import contextlib
+from collections.abc import Iterator
 from datetime import datetime, timezone
 from pathlib import Path
 
 from msgspec import Struct
 
-from torchproof._store import run_files, slots
-from torchproof._store.eviction import all_slots, evictions
-from torchproof._store.space import cache_size
+from torchproof._store import holds, slots
+from torchproof._store.space import all_slots, cache_size, evictions
 from torchproof._system import disk
-from torchproof._system.files import cache_dir, store_dir
+from torchproof._system.files import cache_dir, store_dir, work_dir
 
 _KINDS = {slots.ENVIRONMENTS: "environment", slots.TOOLS: "tool", slots.PYTHONS: "python"}
 
+_HOLD = "run"
 
-class Entry(Struct, frozen=True):
+
+class CacheEntry(Struct, frozen=True):
     kind: str
     name: str
     path: Path
@@ -24,16 +26,16 @@ class Entry(Struct, frozen=True):
     in_use: bool
 
 
-class Inventory(Struct, frozen=True):
+class CacheContents(Struct, frozen=True):
     path: Path
     size: int  # bytes on disk, with shared files counted once
     free: int
-    entries: tuple[Entry, ...]
+    entries: tuple[CacheEntry, ...]
 
 
-def take_inventory() -> Inventory:
+def take_inventory() -> CacheContents:
     entries = tuple(filter(None, map(_entry, all_slots())))
-    return Inventory(cache_dir(), cache_size(), disk.free_bytes(), entries)
+    return CacheContents(cache_dir(), cache_size(), disk.free_bytes(), entries)
 
 
 def prune(keep: int = 0) -> int:
@@ -44,7 +46,7 @@ def prune(keep: int = 0) -> int:
     if keep and size <= keep:
         return 0
     with disk.explained():
-        freed = run_files.clear()
+        freed = clear_work_files()
         for step in evictions():
             freed += step
             if keep and size - freed <= keep:
@@ -52,11 +54,25 @@ def prune(keep: int = 0) -> int:
     return freed
 
 
-def _entry(slot: slots.Slot) -> Entry | None:
+def _entry(slot: slots.Slot) -> CacheEntry | None:
     if not (marker := slot.marker) or not (root := slot.complete()):
         return None
     in_use = False
     with contextlib.suppress(OSError):  # a read-only cache
         in_use = slot.in_use()
     last_used = datetime.fromtimestamp(int(slot.last_used), timezone.utc)
-    return Entry(_KINDS[slot.shelf], marker.label, root, marker.size, last_used, in_use)
+    return CacheEntry(_KINDS[slot.shelf], marker.label, root, marker.size, last_used, in_use)
+
+
+@contextlib.contextmanager
+def in_use() -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):  # a read-only cache can't be pruned either
+            stack.enter_context(holds.shared(_HOLD))
+        yield
+
+
+def clear_work_files() -> int:
+    """The bytes freed; none while a run is active."""
+    with holds.alone(_HOLD) as free:
+        return disk.remove_tree(work_dir("")) if free else 0

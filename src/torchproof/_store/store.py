@@ -9,12 +9,12 @@ from pathlib import Path
 
 from torchproof._errors import ToolError
 from torchproof._model.config import Mirrors
-from torchproof._model.environment import Environment
+from torchproof._model.host import Environment
 from torchproof._model.lock import Lock
-from torchproof._model.size import format_size
-from torchproof._store import copies, holds, install_wheels, packages, run_files, slots
+from torchproof._model.spelling import format_size
+from torchproof._store import copies, holds, install_wheels, inventory, packages, slots
 from torchproof._store.install_conda import conda_python, install_conda_pins
-from torchproof._store.interpreters import use_interpreter
+from torchproof._store.pythons import use_interpreter
 from torchproof._store.space import Space
 from torchproof._system import disk
 from torchproof._system.files import store_dir, write_atomic
@@ -43,7 +43,7 @@ class Store:
 
     def in_use(self) -> contextlib.AbstractContextManager[None]:
         """Held by a whole run, to keep `cache prune` from its index replies and work files."""
-        return run_files.in_use()
+        return inventory.in_use()
 
     def has(self, lock: Lock) -> bool:
         """Whether it is built. Only `lease` looks for files that were altered since."""

@@ -1,15 +1,19 @@
-"""Runs uv with torchproof's cache and the user's connection settings, and nothing else."""
+"""Runs uv with torchproof's cache and the user's connection settings, and reads its errors."""
 
 import os
+import re
 import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
 
 from uv import find_uv_bin
 
+from torchproof._errors import NetworkError, ToolError
 from torchproof._index import settings
 from torchproof._system import process
+from torchproof._system.disk import DiskFullError
 from torchproof._system.files import work_dir
+from torchproof._system.redact import hide_secrets
 
 # Other UV_* variables change what is resolved or where it goes, so a lock would not be repeatable.
 _KEPT = ("UV_HTTP_", "UV_CONCURRENT_", "UV_NATIVE_TLS", "UV_SYSTEM_CERTS", "UV_KEYRING_PROVIDER")
@@ -18,6 +22,26 @@ _DROPPED = ("UV_", "VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "PYTHONHOME", "F
 # Before Python 3.12 the first call fills a table in place, and a second thread, looking for uv
 # meanwhile, reads it half empty. So it is filled here, before any thread starts.
 sysconfig.get_config_vars()
+
+DISK_FULL = re.compile(r"No space left on device|quota exceeded|not enough space on the disk", re.I)
+
+_NETWORK = re.compile(
+    r"Failed to fetch|error sending request|HTTP status|Request failed after|network timeout"
+    r"|error (?:decoding|reading a) (?:response )?body|end of file before message"
+    r"|could not be queried|lack of valid authentication|Unauthorized|Forbidden"
+    # From a build script that downloads by itself.
+    r"|urlopen error|Download error on|ConnectionError|Could not resolve host"
+)
+_HOST = re.compile(r"\(os error \d+\)|signal: \d+|MemoryError|Killed signal|Cannot allocate memory")
+_BUILD = re.compile(r"Failed to (?:download and )?build `([^`]+)`")
+_BUILD_FAILED = re.compile(r"The build backend returned an error|Build backend failed")
+_UNFIT = re.compile(
+    r"no wheels with a matching|has no usable wheels|does not satisfy Python|requires Python"
+    r"|is not compatible with|incompatible with the current|The wheel is invalid|invalid package"
+)
+_MISSING = re.compile(r"was not found in the (?:package registry|cache)|there is no version of")
+_LAST_WORDS = re.compile(r"^\s*((?:[\w.]*(?:Error|Exception)|.*\berror): .+)$", re.MULTILINE)
+_LONGEST_CAUSE = 600
 
 
 def run_uv(
@@ -49,3 +73,56 @@ def run_uv(
     }
     env |= {name: value for name, value in optional.items() if value}
     return process.run([find_uv_bin(), *arguments], env=env | (variables or {}), cwd=cwd)
+
+
+class UninstallableError(ToolError):
+    """The lock's own files don't install on this host, as when an sdist fails to build."""
+
+
+class NotOnIndexError(ToolError):
+    """The index lacks a locked release, which says nothing about the cell."""
+
+
+class HashMismatchError(ToolError):
+    def __init__(self, file: str, expected: str, got: str) -> None:
+        super().__init__(
+            f"the hash of {file} does not match the lock: expected {expected}, got {got}",
+            remedy="The file was not installed. Check the index or mirror; if the file was "
+            "replaced on purpose, run `torchproof lock --upgrade`.",
+        )
+
+
+def uv_failure(finished: process.Finished) -> ToolError:
+    """What is not recognised is our own failure, so that it never becomes a verdict."""
+    output = hide_secrets(finished.stderr)
+    report = re.split(r"(?m)^(?=error: |\s*\u00d7 )", output, maxsplit=1)[-1]
+    cause = shorten(report) or f"it exited with {finished.returncode}"
+    if DISK_FULL.search(report):
+        return DiskFullError()
+    if found := re.search(r"(?s)Hash mismatch for `(.+?)`.*?(sha256:\w+).*(sha256:\w+)", report):
+        return HashMismatchError(*found.groups())
+    if _NETWORK.search(report):
+        remedy = (
+            "Check the network and your index, credentials, proxy and certificates, then retry."
+        )
+        return NetworkError(cause, remedy=remedy)
+    if _MISSING.search(report):
+        return NotOnIndexError(
+            cause, remedy="Check that this is the index that the lock came from."
+        )
+    if not _HOST.search(report):
+        if (package := _BUILD.search(report)) and _BUILD_FAILED.search(report):
+            script_output = report[package.end() :].partition("hint: ")[0]
+            reason = shorten([script_output, *_LAST_WORDS.findall(script_output)][-1])
+            return UninstallableError(f"{package[1]} failed to build from source: {reason}")
+        if _UNFIT.search(report):
+            return UninstallableError(cause)
+    return ToolError(f"uv failed: {cause}")
+
+
+def shorten(report: str) -> str:
+    """One line, without the frame that uv draws round its errors."""
+    text = re.sub(r"(?m)^\s*(?:[\u2500-\u25b6]+|Caused by:|cause:)", ";", hide_secrets(report))
+    text = " ".join(text.split()).replace(" ;", ";").lstrip("\u00d7 ;").removeprefix("error: ")
+    half = _LONGEST_CAUSE // 2
+    return text if len(text) <= _LONGEST_CAUSE else f"{text[:half]} ... {text[-half:]}"

@@ -1,4 +1,4 @@
-"""Starts every subprocess, bounds its output, and leaves none of its children behind."""
+"""Starts every subprocess and worker thread, and leaves none behind on Ctrl-C."""
 
 import contextlib
 import io
@@ -9,10 +9,11 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, TypeVar, cast
 
 import psutil
 
@@ -26,6 +27,9 @@ _TREE_PREFIX = "TORCHPROOF_TREE_"
 _POLL_SECONDS = 0.2
 
 _cancelled = threading.Event()
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -162,3 +166,22 @@ def _kill_tree(child: "subprocess.Popen[bytes]", marker: str) -> int:
             break
         time.sleep(0.02)
     return len(killed - {child.pid})
+
+
+@contextlib.contextmanager
+def pool(workers: int) -> Iterator[ThreadPoolExecutor]:
+    """An executor that drops its queue when the block ends."""
+    executor = ThreadPoolExecutor(max(workers, 1))
+    try:
+        yield executor
+    except KeyboardInterrupt:
+        cancel()
+        raise
+    finally:
+        executor.shutdown(cancel_futures=True)
+
+
+def each(work: Callable[[Item], Result], items: Iterable[Item], workers: int = 8) -> list[Result]:
+    """The results in order; the first failure is raised."""
+    with pool(workers) as executor:
+        return list(executor.map(work, items))

@@ -7,7 +7,7 @@ import msgspec
 from packaging.version import Version
 
 from torchproof._model.table import Exchange, ExchangeState
-from torchproof._table.merge import Seen
+from torchproof._table.merge import Recorded
 
 PROBE = "checkpoint-exchange"
 _LOADED = {"ok", "loads only with weights_only=False"}  # the probe's words; all else is an error
@@ -18,7 +18,7 @@ class _Peer(msgspec.Struct):
     formats: dict[str, str]
 
 
-def checkpoint_grid(results: Iterable[Seen]) -> tuple[Exchange, ...]:
+def checkpoint_grid(results: Iterable[Recorded]) -> tuple[Exchange, ...]:
     """Each cell's results come oldest first, and the latest word on a pair of cells stands."""
     latest = {}
     for seen in results:
@@ -32,7 +32,7 @@ def checkpoint_grid(results: Iterable[Seen]) -> tuple[Exchange, ...]:
     return tuple(_exchange(*pair, grid[pair]) for pair in sorted(grid))
 
 
-def _loaded(seen: Seen) -> dict[str, tuple[Version, dict[str, str]]]:
+def _loaded(seen: Recorded) -> dict[str, tuple[Version, dict[str, str]]]:
     details = next((probe.details for probe in seen.result.probes if probe.name == PROBE), {})
     try:
         peers = msgspec.convert(details.get("loaded", {}), dict[str, _Peer])

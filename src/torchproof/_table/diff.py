@@ -1,18 +1,86 @@
-"""What changed between earlier runs and a new one."""
+"""Finds what changed between earlier runs and a new one."""
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import get_args
+from pathlib import Path
+from typing import Literal, get_args
 
+from msgspec import Struct
 from msgspec.structs import replace
 from packaging.version import Version
 
+from torchproof._config.load import load_config
+from torchproof._errors import InputError
 from torchproof._model.cell import Cell
-from torchproof._model.result import FAILURES, CellResult, Outcome, ProbeResult, Run
-from torchproof._table.change import Change, Kind, Move, ProbeChange
-from torchproof._table.merge import Seen, by_cell, is_repeat, is_verdict
+from torchproof._model.result import FAILURES, CellResult, Outcome, ProbeResult, Run, Verdict
+from torchproof._records.runs import read_run, read_runs
+from torchproof._system.files import shown
+from torchproof._table.merge import Recorded, by_cell, is_repeat, is_verdict
+
+# Worst first.
+Kind = Literal["regression", "flaky", "fix", "untested", "new-release", "new", "changed"]
 
 _VERBS = {"pass": "passes", "fail": "fails", "untested": "is untested"}
+
+
+class Move(Struct, frozen=True):
+    """A package's versions. None is a package that was not there."""
+
+    name: str
+    old: str | None
+    new: str | None
+
+
+class ProbeChange(Struct, frozen=True):
+    name: str
+    old: Outcome | None
+    new: Outcome
+    reason: str
+
+
+class Change(Struct, frozen=True):
+    kind: Kind
+    id: str
+    summary: str
+    old: Verdict | None
+    new: Verdict
+    probes: tuple[ProbeChange, ...] = ()
+    packages: tuple[Move, ...] = ()
+
+
+def diff_newest(config: Path | None) -> tuple[Run, list[Change]]:
+    """The newest run, against each cell's latest earlier result."""
+    *earlier, newest = _recorded(config)
+    return newest, compare(earlier, newest)
+
+
+def diff_named(old: str, new: str, config: Path | None) -> tuple[Run, list[Change]]:
+    """Each is a run's file, or its id or the start of it."""
+    before, after = _find(old, config), _find(new, config)
+    return after, compare([before], after)
+
+
+def _find(name: str, config: Path | None) -> Run:
+    if Path(name).exists() or not name.replace("-", "").isalnum():
+        return read_run(Path(name))
+    runs = _recorded(config)
+    found = [run for run in runs if run.id == name] or [r for r in runs if r.id.startswith(name)]
+    if len(found) == 1:
+        return found[0]
+    latest = ", ".join(run.id for run in (found or runs)[-3:])
+    raise InputError(
+        f'"{name}" starts {len(found)} ids' if found else f'"{name}" is no file and no run\'s id',
+        remedy=f"Give a run's file or its id, such as {latest}.",
+    )
+
+
+def _recorded(config: Path | None) -> list[Run]:
+    reports = load_config(config).reports
+    if runs := read_runs(reports):
+        return runs
+    raise InputError(
+        "no run is recorded here", where=shown(reports / "runs"), remedy="Run `torchproof run`."
+    )
 
 
 def compare(old: Sequence[Run], new: Run) -> list[Change]:
@@ -40,13 +108,13 @@ def _series(cell: Cell) -> tuple[str, ...]:
     return cell.python, str(cell.platform), cell.source, cell.name
 
 
-def _comparable(results: list[Seen], now: Seen) -> list[Seen]:
+def _comparable(results: list[Recorded], now: Recorded) -> list[Recorded]:
     """Results from the likest host. Wine and probe kits are only compared with their own kind."""
 
-    def kind(seen: Seen) -> tuple[str | None, bool]:
+    def kind(seen: Recorded) -> tuple[str | None, bool]:
         return seen.run.host.emulator, seen.result.lock_digest is None
 
-    def cards(seen: Seen) -> list[str]:
+    def cards(seen: Recorded) -> list[str]:
         return sorted(gpu.name for gpu in seen.run.host.gpus)
 
     results = [seen for seen in results if kind(seen) == kind(now)]
@@ -56,7 +124,7 @@ def _comparable(results: list[Seen], now: Seen) -> list[Seen]:
     return [seen for seen in alike if seen.host == now.host] or alike or decided
 
 
-def _change(before: list[Seen], now: Seen) -> Change | None:
+def _change(before: list[Recorded], now: Recorded) -> Change | None:
     last, result = before[-1].result, now.result
     known = {p.name: (p, seen) for seen in before for p in seen.result.probes if is_verdict(p)}
     outcomes = {name: probe.outcome for name, (probe, _) in known.items()}
@@ -111,7 +179,7 @@ def _judge(
     return "changed", f"{still} {_VERBS[result.verdict]}"
 
 
-def _same_trial(old: ProbeResult, then: Seen, new: ProbeResult, now: Seen) -> bool:
+def _same_trial(old: ProbeResult, then: Recorded, new: ProbeResult, now: Recorded) -> bool:
     digest = now.result.lock_digest
     same_setting = (then.result.lock_digest, then.host) == (digest, now.host)
     return digest is not None and same_setting and is_repeat(old, new)

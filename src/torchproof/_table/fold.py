@@ -1,17 +1,36 @@
 """Folds locks, inspections and runs into the table."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
 import msgspec
 
+from torchproof._index.settings import pytorch_url
 from torchproof._model.build import BuildFacts
 from torchproof._model.cell import Absent, Cell
+from torchproof._model.config import Mirrors
 from torchproof._model.lock import Lock
 from torchproof._model.result import FAILURES, Evidence, Run, strength
 from torchproof._model.table import TABLE_FORMAT, Build, Entry, Event, Observation, State, Table
+from torchproof._records.facts import read_facts
+from torchproof._records.plans import read_all_plans
+from torchproof._records.runs import read_runs
 from torchproof._table.checkpoints import checkpoint_grid
 from torchproof._table.install import install_command
-from torchproof._table.merge import Seen, by_cell, observe, standing_of
+from torchproof._table.merge import Recorded, by_cell, observe, standing_of
+
+
+def load_table(locks: Sequence[Lock], envs: Path, reports: Path, mirrors: Mirrors) -> Table:
+    by_wheel = read_facts(reports)
+    facts = {
+        lock.cell.id: by_wheel[pin.hashes[0]]
+        for lock in locks
+        for pin in lock.pins
+        if pin.name == "torch" and pin.hashes[0] in by_wheel
+    }
+    answers = [answer for plan in read_all_plans(envs) for answer in plan.answers.values()]
+    absent = [absent for answer in answers for absent in answer.absent]
+    return fold(locks, read_runs(reports), facts, absent, pytorch_url(mirrors))
 
 
 class _Imported(msgspec.Struct):
@@ -58,7 +77,7 @@ def evidence_without_runs(build: Build | None) -> Evidence:
     return "inspected" if build and build.source == "inspected" else "locked"
 
 
-def _entry(lock: Lock, results: list[Seen], facts: BuildFacts | None, install: str) -> Entry:
+def _entry(lock: Lock, results: list[Recorded], facts: BuildFacts | None, install: str) -> Entry:
     digest = lock.digest
     observations = observe(results, digest)
     build = _build(facts, [seen for seen in results if standing_of(seen, digest) == "current"])
@@ -80,7 +99,7 @@ def _entry(lock: Lock, results: list[Seen], facts: BuildFacts | None, install: s
     )
 
 
-def _unlocked(results: list[Seen]) -> Entry:
+def _unlocked(results: list[Recorded]) -> Entry:
     cell = results[-1].result.cell
     return Entry(
         cell.id, cell, "unlocked", observations=observe(results, None), history=_history(results)
@@ -96,7 +115,7 @@ def _failure(decided: list[Observation]) -> State | None:
     return "mixed" if any(o.verdict == "pass" for o in decided) else "failed"
 
 
-def _build(facts: BuildFacts | None, results: list[Seen]) -> Build | None:
+def _build(facts: BuildFacts | None, results: list[Recorded]) -> Build | None:
     """What inspection found; what the installed build said of itself fills the gaps."""
     imported = next(filter(None, map(_imported, reversed(results))), None)
     if not facts:
@@ -114,7 +133,7 @@ def _build(facts: BuildFacts | None, results: list[Seen]) -> Build | None:
     )
 
 
-def _imported(seen: Seen) -> Build | None:
+def _imported(seen: Recorded) -> Build | None:
     details = next((probe.details for probe in seen.result.probes if probe.name == "import"), {})
     try:
         said = msgspec.convert(details, _Imported)
@@ -124,7 +143,7 @@ def _imported(seen: Seen) -> Build | None:
     return Build("imported", bool(said.cuda), said.cuda or None, cudnn, nccl, said.archs or None)
 
 
-def _history(results: list[Seen]) -> tuple[Event, ...]:
+def _history(results: list[Recorded]) -> tuple[Event, ...]:
     return tuple(
         Event(
             seen.day,

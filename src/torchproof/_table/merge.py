@@ -11,7 +11,7 @@ from torchproof._model.table import Check, Observation, Standing
 MAX_LOG_CHARACTERS = 6000  # the whole log stays in the run
 
 
-class Seen(NamedTuple):
+class Recorded(NamedTuple):
     """A cell's result with the run that holds it."""
 
     run: Run
@@ -23,14 +23,14 @@ class Seen(NamedTuple):
         return self.run.started.astimezone(timezone.utc).date()
 
 
-def by_cell(runs: Iterable[Run]) -> dict[str, list[Seen]]:
+def by_cell(runs: Iterable[Run]) -> dict[str, list[Recorded]]:
     """Oldest first, whatever the order of the runs and however often one is given."""
     fullest = {run.id: run for run in sorted(runs, key=lambda run: len(run.cells))}
     cells = defaultdict(list)
     for run in sorted(fullest.values(), key=lambda run: (run.started, run.id)):
         host = run.host.id
         for result in run.cells:
-            cells[result.id].append(Seen(run, host, result))
+            cells[result.id].append(Recorded(run, host, result))
     return dict(cells)
 
 
@@ -48,7 +48,7 @@ def is_repeat(one: ProbeResult, other: ProbeResult) -> bool:
     return one.version == other.version and peers(one) == peers(other)
 
 
-def standing_of(seen: Seen, digest: str | None) -> Standing:
+def standing_of(seen: Recorded, digest: str | None) -> Standing:
     if seen.result.lock_digest is None:
         return "not-from-lock"
     if seen.result.lock_digest != digest:
@@ -56,7 +56,7 @@ def standing_of(seen: Seen, digest: str | None) -> Standing:
     return "emulated" if seen.run.host.emulator else "current"
 
 
-def observe(results: Sequence[Seen], digest: str | None) -> tuple[Observation, ...]:
+def observe(results: Sequence[Recorded], digest: str | None) -> tuple[Observation, ...]:
     """Results of earlier locks are left to the history."""
     groups = defaultdict(list)
     for seen in results:
@@ -65,7 +65,7 @@ def observe(results: Sequence[Seen], digest: str | None) -> tuple[Observation, .
     return tuple(_observation(key[0], groups[key]) for key in sorted(groups))
 
 
-def _observation(standing: Standing, results: list[Seen]) -> Observation:
+def _observation(standing: Standing, results: list[Recorded]) -> Observation:
     attempts = defaultdict(list)
     for seen in results:
         for probe in seen.result.probes:
@@ -114,7 +114,7 @@ def _merge(attempts: list[ProbeResult]) -> tuple[ProbeResult, Check]:
 
 
 def _findings(
-    results: list[Seen], latest: Seen, failures: list[ProbeResult]
+    results: list[Recorded], latest: Recorded, failures: list[ProbeResult]
 ) -> tuple[Finding, ...]:
     """Those of the latest result, and of each result whose failure still stands."""
     sources = [

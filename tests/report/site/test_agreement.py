@@ -8,8 +8,9 @@ from packaging.specifiers import SpecifierSet
 from support.cli import torchproof
 from torchproof._knowledge import hardware
 from torchproof._model.platform import PLATFORM_NAMES
-from torchproof._pick.machine import find_hardware, load_project
+from torchproof._pick.machine import find_hardware
 from torchproof._pick.pick import Machine, pick
+from torchproof._pick.shipped import load_project
 
 pytestmark = pytest.mark.browser
 

@@ -1,13 +1,13 @@
 import pytest
 
 from support.local_channel import small_channel
-from torchproof._index.conda_records import pin_of
+from torchproof._index.conda import pin_of
 from torchproof._model.cell import Cell
 from torchproof._model.lock import Lock, Pin
 from torchproof._resolve.conda import locker
+from torchproof._resolve.conda.asks import parse_spec
 from torchproof._resolve.conda.cell import lock_conda
 from torchproof._resolve.conda.question import Ask, Question
-from torchproof._resolve.conda.specs import parse_spec
 from torchproof._resolve.problem import LockJob, Needs
 
 

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from torchproof._errors import InputError, ToolError
 from torchproof._model.platform import LINUX
-from torchproof._records.lock_text import format_lock
+from torchproof._records.locks import format_lock
 from torchproof._resolve.conda import locker
 from torchproof._resolve.conda.locker import CondaLocker
 from torchproof._resolve.problem import ConflictError, Needs, Problem

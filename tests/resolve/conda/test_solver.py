@@ -2,7 +2,7 @@ import pytest
 
 from support.local_channel import HOST_SUBDIR, LocalChannel
 from torchproof._errors import ToolError
-from torchproof._resolve.conda.solver import solver_executable
+from torchproof._resolve.conda.tool import solver_executable
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 from packaging.specifiers import SpecifierSet
 from rattler import BuildString, PackageRecord
 
-from torchproof._resolve.conda.specs import spec_of
+from torchproof._resolve.conda.asks import spec_of
 
 versions = st.lists(st.integers(0, 3), min_size=2, max_size=3).map(lambda v: ".".join(map(str, v)))
 clauses = st.one_of(

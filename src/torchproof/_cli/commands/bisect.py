@@ -5,14 +5,16 @@ import re
 from collections.abc import Callable
 from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
+from msgspec.structs import asdict
+
+from torchproof._bisect.bisect import BisectOptions, bisect
+from torchproof._bisect.search import Conclusion, Trial
 from torchproof._cli.options import add_config, add_json, iso_date
+from torchproof._cli.output import print_json, printable
 from torchproof._errors import ExitCode, InputError
 from torchproof._model import spelling
-
-if TYPE_CHECKING:
-    from torchproof._bisect.trial import Conclusion, Trial
 
 Value = TypeVar("Value")
 
@@ -46,12 +48,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> ExitCode:
-    from msgspec.structs import asdict
-
-    from torchproof._bisect.bisect import bisect
-    from torchproof._bisect.subject import BisectOptions
-    from torchproof._cli.output import print_json
-
     options = BisectOptions(
         config=args.config,
         good=args.good,
@@ -74,7 +70,7 @@ def execute(args: argparse.Namespace) -> ExitCode:
     return ExitCode.PROBLEM_FOUND if found.conclusion.failure else ExitCode.OK
 
 
-def _step(trial: "Trial") -> dict[str, object]:
+def _step(trial: Trial) -> dict[str, object]:
     return {
         "torch": trial.lock.cell.torch if trial.lock else trial.point.torch,
         "date": trial.point.day,
@@ -85,9 +81,7 @@ def _step(trial: "Trial") -> dict[str, object]:
     }
 
 
-def _print_conclusion(found: "Conclusion") -> None:
-    from torchproof._cli.findings import printable
-
+def _print_conclusion(found: Conclusion) -> None:
     lines = []
     if failure := found.failure:
         output = failure.log.strip().splitlines()[-_LOG_LINES:]

@@ -1,14 +1,14 @@
 """`torchproof cache info` and `torchproof cache prune`."""
 
 import argparse
-from typing import TYPE_CHECKING
+
+from msgspec.structs import asdict
 
 from torchproof._cli.options import add_json
+from torchproof._cli.output import print_json
 from torchproof._errors import ExitCode
-from torchproof._model.size import format_size, parse_size
-
-if TYPE_CHECKING:
-    from torchproof._store.inventory import Inventory
+from torchproof._model.spelling import format_size, parse_size
+from torchproof._store.inventory import CacheContents, prune, take_inventory
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,12 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> ExitCode:
-    from msgspec.structs import asdict
-
-    from torchproof._cli.output import print_json
-    from torchproof._store.cache import cache_info, prune_cache
-
-    freed, inventory = prune_cache(args.keep) if args.action == "prune" else (None, cache_info())
+    freed = prune(args.keep) if args.action == "prune" else None
+    inventory = take_inventory()
     if args.json:
         print_json(asdict(inventory) | ({} if freed is None else {"freed": freed}))
     else:
@@ -41,7 +37,7 @@ def execute(args: argparse.Namespace) -> ExitCode:
     return ExitCode.OK
 
 
-def _print_inventory(inventory: "Inventory") -> None:
+def _print_inventory(inventory: CacheContents) -> None:
     print(f"{inventory.path}: {format_size(inventory.size)}; {format_size(inventory.free)} free")
     for entry in inventory.entries:
         used = "in use" if entry.in_use else f"{entry.last_used.astimezone():%Y-%m-%d %H:%M}"

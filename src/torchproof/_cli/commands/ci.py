@@ -5,6 +5,11 @@ import json
 import os
 from pathlib import Path
 
+from torchproof._ci.merge import merge_shards
+from torchproof._ci.schedule import GPU_VARIABLE
+from torchproof._ci.shards import plan_schedule, run_job
+from torchproof._cli.output import counted
+from torchproof._cli.run_table import print_run
 from torchproof._errors import ExitCode
 
 
@@ -25,10 +30,6 @@ def execute(args: argparse.Namespace) -> ExitCode:
 
 
 def _plan(args: argparse.Namespace) -> ExitCode:
-    from torchproof._ci.fanout import GPU_VARIABLE
-    from torchproof._ci.plan import plan_schedule
-    from torchproof._cli.output import counted
-
     jobs = plan_schedule(args.config or [None], os.environ.get(GPU_VARIABLE, "")).jobs
     for job in jobs:
         print(f"{job.name}: {counted(len(job.cells), 'cell')} of {job.config}")
@@ -38,9 +39,6 @@ def _plan(args: argparse.Namespace) -> ExitCode:
 
 
 def _run(args: argparse.Namespace) -> ExitCode:
-    from torchproof._ci.run import run_job
-    from torchproof._cli.run_table import print_run
-
     outcome, config = run_job(args.job)
     print_run(outcome, config)
     # A red shard is one that is worth running again.
@@ -49,8 +47,6 @@ def _run(args: argparse.Namespace) -> ExitCode:
 
 
 def _merge(_: argparse.Namespace) -> ExitCode:
-    from torchproof._ci.merge import merge_shards
-
     merged = merge_shards()
     print(merged.summary)
     _tell_github("GITHUB_STEP_SUMMARY", merged.summary)

@@ -3,7 +3,10 @@
 import argparse
 
 from torchproof._cli.options import add_config, add_json
+from torchproof._cli.output import print_json, printable
 from torchproof._errors import ExitCode, InputError
+from torchproof._report.changes import changes_as_markdown, changes_as_text
+from torchproof._table.diff import diff_named, diff_newest
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,11 +25,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> ExitCode:
-    from torchproof._cli.findings import printable
-    from torchproof._cli.output import print_json
-    from torchproof._report.changes import changes_as_markdown, changes_as_text
-    from torchproof._table.finding_runs import diff_named, diff_newest
-
     if args.json and args.markdown:
         raise InputError("--json and --markdown exclude each other", remedy="Give one of them.")
     if args.old is None:

@@ -3,12 +3,14 @@
 import argparse
 import shutil
 import textwrap
-from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
+from torchproof._cli.bug_report import bug_report, conclusion, overview
+from torchproof._cli.output import print_findings, print_json, printable
+from torchproof._cli.run_table import print_probes
+from torchproof._doctor.doctor import Checkup, doctor
 from torchproof._errors import ExitCode
-
-if TYPE_CHECKING:
-    from torchproof._doctor.doctor import Checkup
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,9 +36,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> ExitCode:
-    from torchproof._cli.bug_report import bug_report
-    from torchproof._doctor.doctor import doctor
-
     checkup = doctor(args.python, args.probe)
     if args.json:
         _print_json(checkup)
@@ -50,11 +49,7 @@ def execute(args: argparse.Namespace) -> ExitCode:
     return ExitCode.COULD_NOT_WORK if could_not_work else ExitCode.OK
 
 
-def _print_json(checkup: "Checkup") -> None:
-    from msgspec.structs import replace
-
-    from torchproof._cli.output import print_json
-
+def _print_json(checkup: Checkup) -> None:
     # Scripts that read only `remedy` get the command too.
     findings = tuple(
         replace(each, remedy=f"{each.remedy} Run: `{each.command}`") if each.command else each
@@ -63,11 +58,7 @@ def _print_json(checkup: "Checkup") -> None:
     print_json(replace(checkup, findings=findings))
 
 
-def _print_text(checkup: "Checkup") -> None:
-    from torchproof._cli.bug_report import conclusion, overview
-    from torchproof._cli.findings import print_findings, printable
-    from torchproof._cli.probe_lines import print_probes
-
+def _print_text(checkup: Checkup) -> None:
     print(printable("\n".join(overview(checkup))), end="\n\n")
     if checkup.probes:
         print_probes(checkup.probes)

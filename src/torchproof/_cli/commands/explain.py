@@ -1,14 +1,13 @@
-"""torchproof explain FILE"""
+"""`torchproof explain`."""
 
 import argparse
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from torchproof._cli.options import add_json
+from torchproof._cli.output import print_findings, print_json, printable
 from torchproof._errors import ExitCode
-
-if TYPE_CHECKING:
-    from torchproof._explain.explain import Explanation
+from torchproof._explain.explain import Explanation, explain
+from torchproof._model.spelling import format_size
 
 _NOTHING = (
     "Recognised nothing: no fault that torchproof knows shows in this text. That doesn't mean\n"
@@ -26,10 +25,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> ExitCode:
-    from torchproof._cli.findings import print_findings, printable
-    from torchproof._cli.output import print_json
-    from torchproof._explain.explain import explain
-
     result = explain(None if args.file == "-" else Path(args.file))
     if args.json:
         print_json(result)
@@ -42,7 +37,7 @@ def execute(args: argparse.Namespace) -> ExitCode:
     return ExitCode.PROBLEM_FOUND if result.findings else ExitCode.OK
 
 
-def _environment_lines(result: "Explanation") -> list[str]:
+def _environment_lines(result: Explanation) -> list[str]:
     seen = result.environment
     labelled = {
         "Python": seen.python,
@@ -58,9 +53,7 @@ def _environment_lines(result: "Explanation") -> list[str]:
     return [f"{label:<10}{', '.join(items)}" for label, items in rows.items() if items]
 
 
-def _checkpoint_lines(result: "Explanation") -> list[str]:
-    from torchproof._model.size import format_size
-
+def _checkpoint_lines(result: Explanation) -> list[str]:
     file = result.checkpoint
     if file is None:
         return []

@@ -1,7 +1,11 @@
+"""`torchproof init`."""
+
 import argparse
 from pathlib import Path
 
+from torchproof._ci.workflow import write_workflow
 from torchproof._errors import ExitCode, InputError
+from torchproof._project.init import write_starting_config
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,8 +20,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> ExitCode:
-    from torchproof._project.init import write_starting_config
-
     configs = args.config or []
     if len(configs) > 1 and (args.files or not args.ci):
         remedy = "Several go only with --ci, and must exist already."
@@ -31,8 +33,6 @@ def execute(args: argparse.Namespace) -> ExitCode:
 
 
 def _write_workflow(configs: list[Path], files: list[Path]) -> ExitCode:
-    from torchproof._ci.init import write_workflow
-
     written = write_workflow(configs, files)
     print(f"Wrote {' and '.join(map(str, written.paths))}.")
     if written.source:

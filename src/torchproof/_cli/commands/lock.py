@@ -1,8 +1,24 @@
+"""`torchproof lock`."""
+
 import argparse
+import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 from torchproof._cli import options
-from torchproof._errors import ExitCode, InputError, worst
+from torchproof._cli.output import counted, print_json
+from torchproof._config.load import config_from_flags, load_config, load_mirrors
+from torchproof._errors import ExitCode, InputError, TorchproofError, worst
+from torchproof._lock.lock import Locked, LockOptions, lock_config, lock_state
+from torchproof._lock.plan import Plan, stored_plan
+from torchproof._model.config import Request
+from torchproof._model.lock import Lock
+from torchproof._system.files import shown
+from torchproof._system.redact import hide_secrets
+
+_MOST_ABSENT = 12
+
+log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,12 +39,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> ExitCode:
-    from torchproof._cli.lock_report import report_check, report_locks
-    from torchproof._config.flags import config_from_flags
-    from torchproof._config.load import load_config, load_mirrors
-    from torchproof._lock.lock import LockOptions, lock_config
-    from torchproof._lock.plan import stored_plan
-
     _refuse_mixed_flags(args)
     if args.files:
         source = args.source or ("conda-forge" if args.locker == "conda-lock" else None)
@@ -57,3 +67,73 @@ def _refuse_mixed_flags(args: argparse.Namespace) -> None:
     if not args.files and (args.python or args.os or args.source or args.output):
         remedy = "With a config, set `python`, `os`, `source` and `envs` there."
         raise InputError("--python, --os, --source and --output go with --from", remedy=remedy)
+
+
+def report_locks(
+    plan: Plan, results: Sequence[Locked], exports: Sequence[Path], *, as_json: bool
+) -> ExitCode:
+    errors = [*plan.failures, *(_named(result) for result in results if result.error)]
+    for error in errors:
+        log.error("%s", error)
+    if as_json:
+        notes = [line for result in results for line in result.remarks]
+        notes += [f"no build: {absent.reason}" for absent in plan.absent]
+        notes += [f"not locked: {hide_secrets(str(error))}" for error in errors]
+        cells = [_describe(result.lock, result.path) for result in results if result.lock]
+        print_json({"cells": cells, "absent": plan.absent, "notes": list(dict.fromkeys(notes))})
+    else:
+        _print_locks(plan, results, exports)
+    partial = any(result.lock and result.lock.omitted for result in results)
+    return worst([*(error.exit_code for error in errors), ExitCode(partial)])
+
+
+def report_check(plan: Plan, *, as_json: bool) -> ExitCode:
+    states = [lock_state(plan.config, cell, request) for cell, request in plan.cells.items()]
+    problems = [f"{state.cell.id}: {state.problem}" for state in states if state.problem]
+    problems += map(_unplanned, plan.unanswered)
+    if not states and not problems:
+        problems.append("the plan has no cells")
+    if as_json:
+        cells = [_describe(s.lock, s.path) for s in states if s.lock and not s.problem]
+        print_json({"cells": cells, "notes": problems})
+    elif problems:
+        print("\n".join([*problems, "Run `torchproof lock` to bring the locks up to date."]))
+    else:
+        print(f"{counted(len(states), 'lock')} checked: all match their inputs.")
+    return ExitCode(bool(problems))
+
+
+def _unplanned(request: Request) -> str:
+    if request.from_files:
+        files = ", ".join(map(shown, request.from_files))
+        return f"{files} on {request.platform}: changed, or never locked"
+    python = f" for Python {request.python}" if request.python else ""
+    return f"torch {request.torch or 'latest'}{python} on {request.platform}: never locked"
+
+
+def _print_locks(plan: Plan, results: Sequence[Locked], exports: Sequence[Path]) -> None:
+    for result in results:
+        if result.lock and (result.written or result.lock.omitted):
+            partial = ", PARTIAL" if result.lock.omitted else ""
+            print(f"{shown(result.path)}: {counted(len(result.lock.packages), 'package')}{partial}")
+            for line in result.remarks:
+                print(f"  {line}")
+    for path in exports:
+        print(f"{shown(path)}: exported")
+    for reason in plan.brief_absences(_MOST_ABSENT):
+        print(f"No build: {reason}")
+    written, failed = sum(r.written for r in results), sum(bool(r.error) for r in results)
+    counts = {"written": written, "unchanged": len(results) - written - failed, "failed": failed}
+    print("Locks: " + ", ".join(f"{n} {label}" for label, n in counts.items() if n) + ".")
+
+
+def _named(result: Locked) -> TorchproofError:
+    assert result.error
+    named = TorchproofError(f"{result.cell.id} could not be locked\n{result.error}")
+    named.exit_code = result.error.exit_code
+    return named
+
+
+def _describe(lock: Lock, path: Path) -> dict[str, object]:
+    extra = {"lock": str(path), "packages": lock.packages, "partial": bool(lock.omitted)}
+    return {**lock.cell.describe(), **extra}

@@ -1,8 +1,13 @@
+"""`torchproof plan`."""
+
 import argparse
 import logging
 
 from torchproof._cli import options
+from torchproof._cli.output import counted, print_json
+from torchproof._config.load import load_config
 from torchproof._errors import ExitCode
+from torchproof._lock.plan import make_plan
 
 log = logging.getLogger(__name__)
 
@@ -13,10 +18,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> ExitCode:
-    from torchproof._cli.output import counted, print_json
-    from torchproof._config.load import load_config
-    from torchproof._lock.plan import make_plan
-
     plan = make_plan(load_config(args.config))
     for failure in plan.failures:
         log.error("%s", failure)

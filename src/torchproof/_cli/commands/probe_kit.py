@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from torchproof._errors import ExitCode
+from torchproof._probing.bundling import write_kit
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,8 +18,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> ExitCode:
-    from torchproof._probing.probe_kit import write_kit
-
     write_kit(args.output)
     print(f"Wrote {args.output}. On the other host, with the Python that has torch:")
     print(f"  python {args.output.name} --output run.json")

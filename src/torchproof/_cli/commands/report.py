@@ -3,7 +3,12 @@
 import argparse
 
 from torchproof._cli.options import add_config, add_json
+from torchproof._cli.output import print_json
+from torchproof._config.load import load_config
 from torchproof._errors import ExitCode
+from torchproof._model.table import count_cells, summarise
+from torchproof._report.report import write_report
+from torchproof._system.files import shown
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,12 +17,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> ExitCode:
-    from torchproof._cli.output import print_json
-    from torchproof._config.load import load_config
-    from torchproof._model.table import count_cells, summarise
-    from torchproof._report.report import write_report
-    from torchproof._system.files import shown
-
     config = load_config(args.config)
     table = write_report(config, site=True)
     readme, site = shown(config.reports / "README.md"), shown(config.reports / "site")

@@ -1,9 +1,16 @@
+"""`torchproof run`."""
+
 import argparse
 import re
 from pathlib import Path
 
 from torchproof._cli import options
+from torchproof._cli.output import print_json
+from torchproof._config.load import load_config
 from torchproof._errors import ExitCode
+from torchproof._report.junit import format_junit, remove_old_junit
+from torchproof._run.run import RunOptions, run_matrix
+from torchproof._system.files import write_atomic
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,12 +27,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> ExitCode:
-    from torchproof._cli.output import print_json
-    from torchproof._config.load import load_config
-    from torchproof._report.junit import format_junit, remove_old_junit
-    from torchproof._run.run import RunOptions, run_matrix
-    from torchproof._system.files import write_atomic
-
     if args.junit:
         remove_old_junit(args.junit)
     config = load_config(args.config)

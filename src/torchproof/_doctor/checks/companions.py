@@ -18,7 +18,7 @@ from torchproof._doctor.rules import (
     is_torch_symbol,
 )
 from torchproof._doctor.subject import Fault, Remark, Subject, release
-from torchproof._explain.logs.explain import explain_text
+from torchproof._explain.logs.causes import explain_text
 from torchproof._knowledge.companions import companion_version, torch_versions_for
 from torchproof._knowledge.faults import finding
 from torchproof._knowledge.limits import supports_numpy2

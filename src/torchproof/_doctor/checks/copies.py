@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from torchproof._doctor.checks.evidence import import_outcome, some
-from torchproof._doctor.commands import Change, index_of, pin
+from torchproof._doctor.commands import Assignments, index_of, pin
 from torchproof._doctor.inventory import Package
 from torchproof._doctor.rules import cuda_library
 from torchproof._doctor.subject import Fault, Remark, Subject, release
@@ -88,7 +88,7 @@ def _overlaid(subject: Subject, copies: list[Package], evidence: list[str]) -> F
     )
 
 
-def _uncovering(subject: Subject, prefix: Path, hidden: list[Package]) -> Change:
+def _uncovering(subject: Subject, prefix: Path, hidden: list[Package]) -> Assignments:
     """The variables that let the environment's own torch win, where one from outside does."""
     is_package = Path(subject.interpreter.torch or "").stem == "__init__"  # else a stray torch.py
     site = subject.torch_folder.parent if is_package else subject.torch_folder

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from torchproof._doctor import observations
 from torchproof._doctor.checks.evidence import some
-from torchproof._doctor.commands import Change
+from torchproof._doctor.commands import Assignments
 from torchproof._doctor.rules import DriverError, rules
 from torchproof._doctor.subject import Fault, Remark, Subject
 from torchproof._knowledge import hardware
@@ -90,7 +90,7 @@ def _check_start(subject: Subject) -> Iterator[Remark]:
     yield Fault(found, change)
 
 
-def _without_folder(subject: Subject, driver: str) -> Change:
+def _without_folder(subject: Subject, driver: str) -> Assignments:
     """Takes the toolkit's stub, or its forward-compatibility driver, off the library path."""
     folder = Path(driver).parent
     entries = subject.variables.get("LD_LIBRARY_PATH", "").split(os.pathsep)

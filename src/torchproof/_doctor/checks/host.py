@@ -30,26 +30,26 @@ _CGROUP_FILES = (
 
 
 @dataclass(frozen=True)
-class Limits:
+class Resources:
     memory: int  # bytes that new processes can have
     cores: int
     shared_memory: int | None = None  # bytes free in /dev/shm; this and the next are Linux's
     open_files: tuple[int, int] | None = None  # the soft limit, and the hard one
 
 
-def read_limits() -> Limits:
+def read_resources() -> Resources:
     memory = psutil.virtual_memory().available
     if sys.platform == "win32":
         with contextlib.suppress(OSError, RuntimeError):  # its performance counters can be off
             memory += psutil.swap_memory().free
     if sys.platform != "linux":
-        return Limits(memory, os.cpu_count() or 1)
+        return Resources(memory, os.cpu_count() or 1)
     import resource
 
     shared = shutil.disk_usage("/dev/shm").free if os.access("/dev/shm", os.W_OK) else 0
     memory = min([memory, *cgroup_room(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))])
     cores = len(os.sched_getaffinity(0))
-    return Limits(memory, cores, shared, resource.getrlimit(resource.RLIMIT_NOFILE))
+    return Resources(memory, cores, shared, resource.getrlimit(resource.RLIMIT_NOFILE))
 
 
 def cgroup_room(membership: Path, mount: Path) -> Iterator[int]:
@@ -68,15 +68,15 @@ def cgroup_room(membership: Path, mount: Path) -> Iterator[int]:
                     yield room + int(stat.get(cache, 0)) + int(stat.get(active, 0))
 
 
-def check_host(subject: Subject, limits: Limits) -> Iterator[Remark]:
-    if limits.shared_memory is not None:
-        yield from _check_shared_memory(limits.shared_memory)
+def check_host(subject: Subject, resources: Resources) -> Iterator[Remark]:
+    if resources.shared_memory is not None:
+        yield from _check_shared_memory(resources.shared_memory)
     if subject.imported.error:
         return
-    if limits.open_files and 0 < limits.open_files[0] < USUAL_OPEN_FILES:
-        yield _check_open_files(subject, *limits.open_files)
+    if resources.open_files and 0 < resources.open_files[0] < USUAL_OPEN_FILES:
+        yield _check_open_files(subject, *resources.open_files)
     if subject.imported.private_bytes:
-        yield from _check_memory(subject, limits)
+        yield from _check_memory(subject, resources)
 
 
 def _check_shared_memory(free: int) -> Iterator[Remark]:
@@ -120,16 +120,17 @@ def _check_open_files(subject: Subject, soft: int, hard: int) -> Remark:
     return Fault(finding("open-files-limit", evidence, remedy=remedy, command=command))
 
 
-def _check_memory(subject: Subject, limits: Limits) -> Iterator[Remark]:
+def _check_memory(subject: Subject, resources: Resources) -> Iterator[Remark]:
     each = subject.imported.private_bytes
-    workers = max(limits.memory // each - 1, 0)
+    workers = max(resources.memory // each - 1, 0)
     fact = (
-        f"{limits.memory // MIB} MiB of memory is free and each process that imports torch takes "
-        f"{each // MIB} MiB, which leaves room for {workers} spawned worker(s) before any data"
+        f"{resources.memory // MIB} MiB of memory is free and each process that imports torch "
+        f"takes {each // MIB} MiB, which leaves room for {workers} spawned worker(s) "
+        "before any data"
     )
     if workers < FEWEST_WORKERS:
         kind = "paging-file" if subject.host.os == "windows" else "worker-out-of-memory"
         summary = "There is too little memory for DataLoader workers."
         yield Fault(finding(kind, fact, summary=summary))
-    elif workers < limits.cores:
-        yield f"{fact}. Keep num_workers below that, although there are {limits.cores} cores."
+    elif workers < resources.cores:
+        yield f"{fact}. Keep num_workers below that, although there are {resources.cores} cores."

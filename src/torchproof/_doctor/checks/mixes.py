@@ -10,7 +10,7 @@ from packaging.requirements import Requirement
 from packaging.version import InvalidVersion, Version
 
 from torchproof._doctor.checks.evidence import import_outcome, lacking, some, whereabouts
-from torchproof._doctor.commands import Change
+from torchproof._doctor.commands import Assignments
 from torchproof._doctor.inventory import Need
 from torchproof._doctor.linking.reading import read_binary
 from torchproof._doctor.linking.search import Library
@@ -151,7 +151,7 @@ def _out_of_range(need: Need, installed: str, newer_too: bool) -> bool:
         return False
 
 
-def _change(subject: Subject, displaced: Displaced, wanted: Callable[[str], object]) -> Change:
+def _change(subject: Subject, displaced: Displaced, wanted: Callable[[str], object]) -> Assignments:
     change: dict[str, str | None] = {}
     for variable in {library.route for library in displaced}.intersection(_PRELOADS):
         entries = re.split("[: ]", subject.variables[variable])
@@ -172,14 +172,14 @@ def _change(subject: Subject, displaced: Displaced, wanted: Callable[[str], obje
     return change | {variable: os.pathsep.join(entries) or None}
 
 
-def _without_outsiders(subject: Subject, unbound: Sequence[Unbound]) -> Change:
+def _without_outsiders(subject: Subject, unbound: Sequence[Unbound]) -> Assignments:
     """With no copy of its own to compare, the environment can only be tried without them."""
     routes = {each.route for u in unbound for each in (u.requester, u.provider) if each}
     return dict.fromkeys(sorted(routes.intersection(subject.variables) - {"PATH"}))
 
 
 def _cuda_remedy(
-    subject: Subject, change: Change, replaced: Mapping[Library, Need]
+    subject: Subject, change: Assignments, replaced: Mapping[Library, Need]
 ) -> tuple[str, str]:
     steps = {}
     if replaced:

@@ -41,5 +41,5 @@ class Binary:
         return not reference.version or reference.version in versions or "" in versions
 
 
-class DamagedError(ValueError):
+class DamagedLibraryError(ValueError):
     """The file is cut off, or its tables make no sense."""

@@ -12,7 +12,7 @@ from itertools import repeat
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from torchproof._doctor.linking.binary import Binary, DamagedError, Reference, Symbols
+from torchproof._doctor.linking.binary import Binary, DamagedLibraryError, Reference, Symbols
 
 MAGIC = b"\x7fELF"
 
@@ -40,7 +40,7 @@ class _Tables:
 
     def bytes_at(self, offset: int, size: int) -> bytes:
         if offset + size > self._size:
-            raise DamagedError
+            raise DamagedLibraryError
         self._file.seek(offset)
         return self._file.read(size)
 

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-from torchproof._doctor.linking.binary import Binary, DamagedError, Reference, Symbols
+from torchproof._doctor.linking.binary import Binary, DamagedLibraryError, Reference, Symbols
 
 _THIN, _FAT = b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe"
 MAGIC = (_THIN, _FAT)
@@ -36,7 +36,7 @@ def read(path: Path) -> Binary:
     table = next((body for kind, body in commands if kind == _SYMTAB), bytes(24))
     offset, symbols, strings_offset, strings_size = struct.unpack_from("<IIII", table, 8)
     if start + max(offset + symbols * 16, strings_offset + strings_size) > length:
-        raise DamagedError
+        raise DamagedLibraryError
     return Binary(
         machine,
         partial(_read_symbols, path, start, table, names(_LOAD, _WEAK, _REEXPORT, _UPWARD)),

@@ -6,7 +6,7 @@ from typing import Any
 
 import pefile
 
-from torchproof._doctor.linking.binary import Binary, DamagedError, Reference, Symbols
+from torchproof._doctor.linking.binary import Binary, DamagedLibraryError, Reference, Symbols
 
 MAGIC = b"MZ"
 
@@ -41,10 +41,10 @@ def _parse(path: Path, table: str) -> Any:
     try:
         image = pefile.PE(path, fast_load=True, max_symbol_exports=_MOST_EXPORTS)
     except pefile.PEFormatError as error:
-        raise DamagedError from error
+        raise DamagedLibraryError from error
     if any(s.PointerToRawData + s.SizeOfRawData > path.stat().st_size for s in image.sections):
         image.close()
-        raise DamagedError
+        raise DamagedLibraryError
     image.parse_data_directories([pefile.DIRECTORY_ENTRY[f"IMAGE_DIRECTORY_ENTRY_{table}"]])
     return image
 

@@ -6,20 +6,20 @@ from typing import IO
 from msgspec.structs import replace
 
 from torchproof._explain.checkpoint import loading
-from torchproof._explain.checkpoint.archives import read_archive
-from torchproof._explain.checkpoint.pickles import Pickle
-from torchproof._explain.checkpoint.sniffing import checkpoint_format, foreign_format
-from torchproof._explain.checkpoint.streams import read_legacy, read_safetensors
-from torchproof._explain.checkpoint.structure import (
+from torchproof._explain.checkpoint.containers import read_archive, read_legacy, read_safetensors
+from torchproof._explain.checkpoint.formats import (
     Checkpoint,
     ForeignError,
     TruncatedError,
     UnreadableError,
+    checkpoint_format,
+    foreign_format,
 )
+from torchproof._explain.checkpoint.pickles import Pickle
 from torchproof._knowledge.faults import finding
 from torchproof._model.result import Finding
 
-Examined = tuple[Checkpoint, tuple[Finding, ...]]
+_Outcome = tuple[Checkpoint, tuple[Finding, ...]]
 
 _HEAD_BYTES = 4096
 _BYTES_QUOTED = 100
@@ -33,7 +33,7 @@ _NOTES = {
 }
 
 
-def examine_checkpoint(file: IO[bytes], name: str) -> Examined:
+def examine_checkpoint(file: IO[bytes], name: str) -> _Outcome:
     """`file` must be seekable. Memory does not grow with the size of the tensors."""
     size = file.seek(0, io.SEEK_END)
     file.seek(0)
@@ -54,7 +54,7 @@ def examine_checkpoint(file: IO[bytes], name: str) -> Examined:
         return replace(whole, state=error.state), (found,)
 
 
-def _zip(file: IO[bytes], whole: Checkpoint) -> Examined:
+def _zip(file: IO[bytes], whole: Checkpoint) -> _Outcome:
     archive = read_archive(file, whole.size)
     if archive.pickle is None:
         return replace(whole, format=archive.format, notes=(_NOTES[archive.format],)), ()
@@ -64,7 +64,7 @@ def _zip(file: IO[bytes], whole: Checkpoint) -> Examined:
     return whole, (finding("checkpoint-newer-torch", evidence),)
 
 
-def _pickled(whole: Checkpoint, pickle: Pickle, reader: str) -> Examined:
+def _pickled(whole: Checkpoint, pickle: Pickle, reader: str) -> _Outcome:
     described = replace(
         whole,
         storages=len(pickle.storages),
@@ -76,7 +76,7 @@ def _pickled(whole: Checkpoint, pickle: Pickle, reader: str) -> Examined:
     return described, loading.weights_only_findings(pickle)
 
 
-def _safetensors(file: IO[bytes], whole: Checkpoint, name: str) -> Examined:
+def _safetensors(file: IO[bytes], whole: Checkpoint, name: str) -> _Outcome:
     tensors = read_safetensors(file, whole.size)
     if name.lower().endswith((".pt", ".pth", ".ckpt", ".bin")):
         raise ForeignError(

@@ -8,8 +8,8 @@ import msgspec.toml
 from msgspec import Struct
 from packaging.version import Version
 
+from torchproof._explain.checkpoint.formats import DamagedError
 from torchproof._explain.checkpoint.pickles import Pickle, Storage
-from torchproof._explain.checkpoint.structure import DamagedError
 from torchproof._knowledge.faults import finding
 from torchproof._model.result import Finding
 

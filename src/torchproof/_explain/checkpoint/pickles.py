@@ -7,7 +7,7 @@ import pickletools
 from typing import IO, NamedTuple
 
 from torchproof._errors import InputError
-from torchproof._explain.checkpoint.structure import DamagedError, TruncatedError
+from torchproof._explain.checkpoint.formats import DamagedError, TruncatedError
 
 MAX_OPCODES = 5_000_000  # a model of 100,000 tensors has about 4 million
 _LONGEST_KEPT = 256  # longer arguments are data, not names

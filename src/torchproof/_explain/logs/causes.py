@@ -1,17 +1,38 @@
-"""From sightings to findings: one for each kind, root causes first."""
+"""Finds the causes in a text in one pass: one finding for each kind, root causes first."""
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import chain, pairwise
 
 from msgspec.structs import replace
 
+from torchproof._explain.logs.cleaning import clean_pieces, decode
+from torchproof._explain.logs.facts import Described, Facts
+from torchproof._explain.logs.joins import joined_findings, with_commands
 from torchproof._explain.logs.rules import Relation, relations, rules
-from torchproof._explain.logs.scanning import Sighting
+from torchproof._explain.logs.scanning import Scanner, Sighting
 from torchproof._knowledge.faults import finding, kinds
 from torchproof._model.result import Finding
 from torchproof._system.redact import hide_secrets
 
 _QUOTES_A_FINDING = 4
+
+
+def explain_text(text: str) -> tuple[Finding, ...]:
+    return _explain([text])[1]
+
+
+def explain_stream(chunks: Iterable[bytes]) -> tuple[Described, tuple[Finding, ...]]:
+    """Memory does not grow with the length of the text."""
+    return _explain(decode(chunks))
+
+
+def _explain(texts: Iterable[str]) -> tuple[Described, tuple[Finding, ...]]:
+    scanner, facts = Scanner(), Facts()
+    for piece, following in pairwise(chain(clean_pieces(texts), [None])):
+        facts.read(scanner.feed(piece or "", last=following is None))
+    findings = causes(scanner.sightings(), joined_findings(facts, scanner.marks))
+    return facts.described(), with_commands(findings, facts)
 
 
 def causes(sightings: Sequence[Sighting], joined: Sequence[Finding]) -> tuple[Finding, ...]:

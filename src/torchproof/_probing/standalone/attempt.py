@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from torchproof._probing.standalone import judging
 from torchproof._probing.standalone.built_in import EXCHANGE, IMPORT, Probe, unmet_need
 from torchproof._probing.standalone.judging import Ended
-from torchproof._probing.standalone.machine import printable
+from torchproof._probing.standalone.machine import encodable
 from torchproof._system.programs import find_program
 from torchproof._system.redact import hide_secrets, publishable
 
@@ -39,7 +39,7 @@ class Bench(NamedTuple):
     launch: Callable[[Sequence[str], Mapping[str, str], Path, float], Ended]
 
 
-class Seen(NamedTuple):
+class Attempted(NamedTuple):
     """The fields of a `ProbeResult`."""
 
     name: str
@@ -68,7 +68,7 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
         _remove(folder)
 
 
-def without_running(probe: Probe, imported: Seen | None, gpus: int) -> Seen | None:
+def without_running(probe: Probe, imported: Attempted | None, gpus: int) -> Attempted | None:
     """The result of a probe that is known beforehand to have nothing to check."""
     if not probe.builtin or probe.name == IMPORT:
         return None
@@ -79,19 +79,19 @@ def without_running(probe: Probe, imported: Seen | None, gpus: int) -> Seen | No
         reason = "no other cells to exchange with"
     else:
         reason = unmet_need(probe.name, imported.details if imported else {}, gpus)
-    return Seen(probe.name, "skipped", 0.0, reason, probe.version) if reason else None
+    return Attempted(probe.name, "skipped", 0.0, reason, probe.version) if reason else None
 
 
-def attempt(probe: Probe, bench: Bench) -> Seen:
+def attempt(probe: Probe, bench: Bench) -> Attempted:
     try:
         with scratch_folder(bench.scratch) as folder:
             return _attempt_in(folder, probe, bench)
     except OSError as error:
         reason = _cleaner(probe, bench, bench.scratch)(str(error))
-        return Seen(probe.name, "error", 0.0, judging.short_reason(reason), probe.version)
+        return Attempted(probe.name, "error", 0.0, judging.short_reason(reason), probe.version)
 
 
-def _attempt_in(folder: Path, probe: Probe, bench: Bench) -> Seen:
+def _attempt_in(folder: Path, probe: Probe, bench: Bench) -> Attempted:
     timeout = bench.timeout or probe.timeout
     variables = _variables(folder, probe, bench, timeout)
     cwd = Path(probe.cwd or folder)
@@ -109,7 +109,7 @@ def _attempt_in(folder: Path, probe: Probe, bench: Bench) -> Seen:
     went_well = outcome in ("pass", "skipped")
     if not went_well and shutil.disk_usage(bench.scratch).free < _FULL_DISK_BYTES:
         outcome, reason = "error", f"the disk of the temporary folder is full ({reason})"
-    return Seen(
+    return Attempted(
         probe.name,
         outcome,
         round(ended.seconds, 2),
@@ -160,12 +160,12 @@ def _program(name: str, bench: Bench, cwd: Path) -> str:
 
 def _cleaner(probe: Probe, bench: Bench, folder: Path) -> Callable[[str], str]:
     if bench.places is None:
-        return lambda text: hide_secrets(printable(text))
+        return lambda text: hide_secrets(encodable(text))
     places = {bench.probes_folder: "<probes>", bench.scratch: "<tmp>", folder: "<tmp>"}
     if probe.cwd:
         places[Path(probe.cwd)] = "<project>"
     places = {**bench.places, **places}
-    return lambda text: publishable(printable(text), places)
+    return lambda text: publishable(encodable(text), places)
 
 
 def _each_string(value: Any, clean: Callable[[str], str]) -> Any:

@@ -16,15 +16,15 @@ from torchproof import __version__
 from torchproof._model.cell import variant_of_cuda
 from torchproof._model.result import RUN_FORMAT, evidence_of, verdict_of
 from torchproof._probing.standalone.attempt import (
+    Attempted,
     Bench,
-    Seen,
     attempt,
     scratch_folder,
     without_running,
 )
 from torchproof._probing.standalone.built_in import BUILT_IN, EXCHANGE, IMPORT, Probe
 from torchproof._probing.standalone.kit_launching import launch
-from torchproof._probing.standalone.machine import ask_nvidia_smi, describe_host, gpus_present
+from torchproof._probing.standalone.machine import ask_nvidia_smi, gpus_present, host_fields
 from torchproof._probing.standalone.variables import activated
 from torchproof._system.programs import find_program
 
@@ -118,12 +118,12 @@ def _run(
     found: Mapping[str, Any], probes: Sequence[Probe], probes_folder: Path, timeout: float | None
 ) -> dict[str, Any]:
     started = time.gmtime()
-    host = {**_platform(), **describe_host(ask_nvidia_smi(_call))}
+    host = {**_platform(), **host_fields(ask_nvidia_smi(_call))}
     root, python = Path(found["root"]), Path(found["executable"])
     variables = activated(os.environ, root, python, found["kind"], scrub=False)
     gpus = gpus_present(len(host["gpus"]), host["gpu_error"])
     places = {Path.cwd(): "<project>", Path(found["base"]): "<python>", root: "<env>"}
-    results: list[Seen] = []
+    results: list[Attempted] = []
     with scratch_folder() as scratch:
         bench = Bench(python, variables, probes_folder, scratch, gpus, timeout, places, launch)
         for probe in probes:
@@ -141,7 +141,7 @@ def _run(
     }
 
 
-def _cell_result(found: Mapping[str, Any], results: Sequence[Seen]) -> dict[str, Any]:
+def _cell_result(found: Mapping[str, Any], results: Sequence[Attempted]) -> dict[str, Any]:
     cell = {
         "python": found["python"],
         "torch": found["build"]["__version__"].partition("+")[0],
@@ -151,7 +151,7 @@ def _cell_result(found: Mapping[str, Any], results: Sequence[Seen]) -> dict[str,
         # Its own name keeps a build from no known index apart from the released one.
         "name": "" if found["source"] else "custom",
     }
-    as_results = cast(Any, results)  # a Seen has all the fields of a ProbeResult that these read
+    as_results = cast(Any, results)  # these read only fields that an Attempted has too
     return {
         "id": "py{python}-torch{torch}-{variant}-{os}-{arch}-{source}-{name}".format(**cell).rstrip(
             "-"

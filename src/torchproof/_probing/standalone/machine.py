@@ -33,7 +33,7 @@ class Listing(NamedTuple):
     error: str | None = None
 
 
-def describe_host(listing: Listing) -> dict[str, Any]:
+def host_fields(listing: Listing) -> dict[str, Any]:
     """The fields of a `Host`, but for its platform."""
     return {
         "system": _system_name(),
@@ -45,7 +45,7 @@ def describe_host(listing: Listing) -> dict[str, Any]:
         ],
         "gpu_error": listing.error and publishable(listing.error),
         "settings": {
-            name: publishable(re.sub(r"\b(GPU|MIG)-[0-9a-f-]{4,}", r"\1-*", printable(value)))
+            name: publishable(re.sub(r"\b(GPU|MIG)-[0-9a-f-]{4,}", r"\1-*", encodable(value)))
             for name, value in sorted(os.environ.items())
             if name.startswith(("NCCL_", "CUDA_"))
         },
@@ -58,7 +58,7 @@ def gpus_present(listed: int, error: str | None) -> int:
     return listed or int(bool(_BROKEN_DRIVER.search(error or "")))
 
 
-def printable(text: str) -> str:
+def encodable(text: str) -> str:
     """Without the lone surrogates in which Python keeps undecodable bytes: JSON can't hold them."""
     try:
         return text.encode(errors="surrogateescape").decode(errors="replace")

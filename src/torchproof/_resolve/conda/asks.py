@@ -1,14 +1,19 @@
-"""Turns a problem's requirements into what a conda solver can be asked."""
+"""Turns requirements of both kinds into what a conda solver can be asked."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
+from rattler import MatchSpec
+from rattler.exceptions import InvalidMatchSpecError, PackageNameMatcherParseError
 
+from torchproof._errors import InputError
 from torchproof._index.conda import CONDA_FORGE
 from torchproof._model.wheels import Target
-from torchproof._resolve.conda import names, specs
+from torchproof._resolve.conda import names
 from torchproof._resolve.conda.question import Ask
 from torchproof._resolve.conda.view import View
 from torchproof._resolve.problem import Problem
@@ -28,7 +33,7 @@ class Asks:
 
 
 def names_to_fetch(problem: Problem) -> list[str]:
-    wanted = [specs.parse_spec(text).name.normalized for text in problem.needs.conda_requirements]
+    wanted = [parse_spec(text).name.normalized for text in problem.needs.conda_requirements]
     for _, requirement in _applying(problem.needs.requirements, problem):
         wanted += names.candidates(requirement.name)
     return ["python", *wanted]
@@ -36,14 +41,14 @@ def names_to_fetch(problem: Problem) -> list[str]:
 
 def read_asks(problem: Problem, view: View, as_wheels: Collection[str]) -> Asks:
     python = f"python {problem.python}.*"
-    asks = Asks([Ask(specs.parse_spec(python), f"python {problem.python}")])
+    asks = Asks([Ask(parse_spec(python), f"python {problem.python}")])
     for text in problem.needs.conda_requirements:
         _add_conda_requirement(asks, text, view)
     for text, requirement in _applying(problem.needs.requirements, problem):
         _add_requirement(asks, text, requirement, view, as_wheels)
     for text, constraint in _applying(problem.needs.constraints, problem):
         if name := names.conda_name(constraint.name, view):
-            spec = specs.spec_of(name, constraint.specifier)
+            spec = spec_of(name, constraint.specifier)
             asks.needed.append(Ask(spec, f"{text} (a constraint)", installs=False))
     return asks
 
@@ -56,16 +61,16 @@ def _applying(texts: tuple[str, ...], problem: Problem) -> list[tuple[str, Requi
 
 def _add_conda_requirement(asks: Asks, text: str, view: View) -> None:
     """Files exported from other channels name builds and packages that conda-forge never had."""
-    spec = specs.parse_spec(text)
+    spec = parse_spec(text)
     name = spec.name.normalized
-    if specs.channel_of(text) not in ("", CONDA_FORGE):
+    if channel_of(text) not in ("", CONDA_FORGE):
         asks.notes.append(f"{text}: looked for in conda-forge, the only channel of a cell")
     if name not in ("python", "pytorch") and not view.named(name):
         asks.omitted.append(f"{text}: conda-forge has no build of it for this cell")
-    elif name in ("python", "pytorch") or view.matching(spec) or not specs.is_pin(spec):
+    elif name in ("python", "pytorch") or view.matching(spec) or not is_pin(spec):
         asks.needed.append(Ask(spec, text))
     else:
-        wider = next(filter(view.matching, specs.loosened(spec)))
+        wider = next(filter(view.matching, loosened(spec)))
         lacks = f"{text}: conda-forge has no such build for this cell, so"
         if wider.version == "*" and spec.version not in (None, "*"):
             asks.substitutes.append(Ask(wider, text))
@@ -82,7 +87,7 @@ def _add_requirement(
     if name is None or requirement.url:
         asks.for_pip.append(text)
         return
-    ask = Ask(specs.spec_of(name, requirement.specifier), text)
+    ask = Ask(spec_of(name, requirement.specifier), text)
     if name == "pytorch" or name in COMPANIONS:
         asks.needed.append(ask)
         asks.for_pip += [text] if requirement.extras else []
@@ -93,3 +98,42 @@ def _add_requirement(
         asks.for_pip.append(text)  # conda has no extras
     else:
         asks.optional.append(ask)
+
+
+def parse_spec(text: str) -> MatchSpec:
+    """Any channel that the text names is dropped: a cell has one."""
+    try:
+        return MatchSpec(text.rpartition("::")[2])
+    except (InvalidMatchSpecError, PackageNameMatcherParseError) as error:
+        raise InputError(
+            f"{text!r} is not a conda requirement ({error})",
+            remedy='Write it as "numpy", "numpy=1.26" or "numpy>=1.24,<2".',
+        ) from None
+
+
+def channel_of(text: str) -> str:
+    return text.rpartition("::")[0]
+
+
+def spec_of(name: str, specifier: SpecifierSet) -> MatchSpec:
+    """conda has no local versions, and reads `==1.2.*` as an error."""
+    clauses = []
+    for clause in sorted(specifier, key=str):
+        operator = "==" if clause.operator == "===" else clause.operator
+        version = re.sub(r"^v|\+.*", "", clause.version.lower())
+        prefix = operator == "==" and version.endswith(".*")
+        clauses.append(version if prefix else operator + version)
+    return parse_spec(f"{name} {','.join(clauses)}".strip())
+
+
+def is_pin(spec: MatchSpec) -> bool:
+    """As exports write them, and unlike a range, which someone chose."""
+    return not re.search(r"[<>~!|]", spec.version or "")
+
+
+def loosened(spec: MatchSpec) -> list[MatchSpec]:
+    """Ever wider forms: with no build string, of the same minor release, and of any version."""
+    name, version = spec.name.normalized, spec.version or "*"
+    minor = re.fullmatch(r"(?:==)?(\d+\.\d+)\.\d[\w.*]*", version)
+    forms = [version, *([f"{minor[1]}.*"] if minor else []), "*"]
+    return [MatchSpec(f"{name} {form}") for form in forms]

@@ -7,22 +7,22 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from torchproof._index.conda_records import CUDA_RUNTIMES, pin_of
+from torchproof._index.conda import CUDA_RUNTIMES, pin_of
 from torchproof._knowledge.companions import companion_version
 from torchproof._knowledge.limits import limits_for
 from torchproof._model.cell import Cell
 from torchproof._model.config import Mirrors
 from torchproof._model.lock import Lock
-from torchproof._resolve.conda import names, specs
+from torchproof._resolve.conda import asks, names
 from torchproof._resolve.conda.asks import COMPANIONS
-from torchproof._resolve.conda.locker import Answer, CondaLocker
+from torchproof._resolve.conda.locker import CondaLocker, CondaSolution
 from torchproof._resolve.conda.question import Ask, Records
 from torchproof._resolve.problem import LockJob, Problem
 
 LockWheels = Callable[[LockJob, Mapping[str, str]], Lock]
 
 # conda adds it to every Python, and needs it to install the wheels of an exported lock.
-_PIP = Ask(specs.parse_spec("pip"), "pip")
+_PIP = Ask(asks.parse_spec("pip"), "pip")
 
 
 def lock_conda(job: LockJob, mirrors: Mirrors, lock_wheels: LockWheels) -> Lock:
@@ -69,25 +69,25 @@ def _limits(job: LockJob) -> Iterator[Ask]:
     cell, needs = job.cell, job.needs
     wanted = {canonicalize_name(Requirement(text).name) for text in needs.requirements}
     wanted |= {
-        canonicalize_name(specs.parse_spec(t).name.normalized) for t in needs.conda_requirements
+        canonicalize_name(asks.parse_spec(t).name.normalized) for t in needs.conda_requirements
     }
     for limit in limits_for(cell):
         if not limit.only_with or limit.only_with in wanted:
-            spec = specs.spec_of(names.candidates(limit.package)[0], SpecifierSet(limit.specifier))
+            spec = asks.spec_of(names.candidates(limit.package)[0], SpecifierSet(limit.specifier))
             yield Ask(spec, limit.requirement, limit.required, limit.reason)
     # Old builds of these accept any pytorch. conda-forge pairs patch releases in its own way.
     for name in COMPANIONS:
         if paired := companion_version(name, cell.torch):
             text = f"{name} {'.'.join(paired.split('.')[:2])}.*"
             reason = f"that release is made for torch {cell.torch}"
-            yield Ask(specs.parse_spec(text), text, installs=False, reason=reason)
+            yield Ask(asks.parse_spec(text), text, installs=False, reason=reason)
 
 
 def _runtimes(cell: Cell) -> Iterator[Ask]:
     """A build accepts any later runtime of its major version, which may need a later driver."""
     for name in CUDA_RUNTIMES if cell.cuda else ():
         text = f"{name} {cell.cuda}.*"
-        yield Ask(specs.parse_spec(text), text, installs=False)
+        yield Ask(asks.parse_spec(text), text, installs=False)
 
 
 def _limit_notes(limits: list[Ask], records: Records) -> Iterator[str]:
@@ -110,7 +110,7 @@ def _runtime_notes(cell: Cell, runtimes: list[Ask], records: Records) -> Iterato
 
 
 def _wheel_notes(
-    job: LockJob, answer: Answer, provided: Mapping[str, str], wheels: Lock
+    job: LockJob, answer: CondaSolution, provided: Mapping[str, str], wheels: Lock
 ) -> Iterator[str]:
     as_wheels = {pin.name for pin in wheels.pins}
     asked = {canonicalize_name(Requirement(text).name) for text in answer.for_pip}

@@ -6,16 +6,15 @@ from dataclasses import replace
 
 from rattler import MatchSpec, RepoDataRecord
 
-from torchproof._resolve.conda import names, specs
-from torchproof._resolve.conda.question import Ask, Question, Records
-from torchproof._resolve.conda.verify import installed
+from torchproof._resolve.conda import asks, names
+from torchproof._resolve.conda.question import Ask, Question, Records, installed
 from torchproof._resolve.problem import ConflictError, Problem
 
 _MOST_REASONS = 3
 _MOST_CANDIDATES = 200
 
 
-def explain(question: Question, problem: Problem) -> ConflictError:
+def conflict_of(question: Question, problem: Problem) -> ConflictError:
     asks = question.asks
     fitting = question.asking([]).fitting(asks)
     culprit = next(ask for ask in asks if not any(ask is kept for kept in fitting))
@@ -54,7 +53,7 @@ def _rivals(question: Question, fitting: list[Ask], culprit: Ask) -> list[Ask]:
 
 def _nearest(rest: Question, ask: Ask) -> Records | None:
     """An answer in which this ask has given way as little as it can."""
-    for spec in specs.loosened(ask.spec):
+    for spec in asks.loosened(ask.spec):
         if (found := rest.adding(replace(ask, spec=spec)).trial()) is not None:
             return found
     return None

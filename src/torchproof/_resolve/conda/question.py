@@ -1,4 +1,4 @@
-"""A question for a conda solver, and quick trials of it.
+"""A question for a conda solver, the machine that it is for, and quick trials of it.
 
 Trials run in this process, with py-rattler. They find what can be asked together and why the
 rest can't; the lock itself always comes from conda-lock.
@@ -7,14 +7,66 @@ rest can't; the lock itself always comes from conda-lock.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from rattler import Channel, MatchSpec, RepoDataRecord, SparseRepoData, solve_with_sparse_repodata
+from rattler import (
+    BuildString,
+    Channel,
+    GenericVirtualPackage,
+    MatchSpec,
+    PackageName,
+    PackageRecord,
+    RepoDataRecord,
+    SparseRepoData,
+    Version,
+    solve_with_sparse_repodata,
+)
 from rattler.exceptions import SolverError
 
 from torchproof._index import conda
-from torchproof._resolve.conda.system import System
+from torchproof._model.cell import cuda_of_variant
+from torchproof._model.platform import Os, Platform
+from torchproof._model.wheels import BASELINES
 from torchproof._resolve.conda.view import View
 
+# Oldest first: a later one is assumed only where nothing resolves on an earlier one.
+_RELEASES: dict[Os, tuple[str, tuple[str, ...]]] = {
+    "linux": ("__glibc", (BASELINES["linux"], "2.34", "2.39")),
+    "macos": ("__osx", (BASELINES["macos"], "15.0")),
+    "windows": ("__win", ("10.0",)),
+}
+_ALWAYS: dict[Os, dict[str, str]] = {
+    "linux": {"__unix": "0", "__linux": "5.10"},
+    "macos": {"__unix": "0"},
+    "windows": {},
+}
+_LABELS = {"__glibc": "glibc", "__osx": "macOS", "__win": "Windows"}
+
 Records = dict[str, RepoDataRecord]  # by name
+
+
+@dataclass(frozen=True)
+class System:
+    packages: dict[str, str]  # the version, and after a space any build string
+    release: str  # "glibc 2.28"
+
+    def virtual_packages(self) -> list[GenericVirtualPackage]:
+        found = []
+        for name, value in self.packages.items():
+            version, _, build = value.partition(" ")
+            found.append(
+                GenericVirtualPackage(
+                    PackageName(name), Version(version), BuildString(build or "0")
+                )
+            )
+        return found
+
+
+def systems(platform: Platform, variant: str) -> list[System]:
+    """Never this host's own, so that a lock is the same wherever it is made."""
+    common = {**_ALWAYS[platform.os], "__archspec": f"1 {platform.arch}"}
+    if cuda := cuda_of_variant(variant):
+        common["__cuda"] = cuda
+    name, releases = _RELEASES[platform.os]
+    return [System({**common, name: v}, f"{_LABELS[name]} {v}") for v in releases]
 
 
 @dataclass(frozen=True)
@@ -79,3 +131,13 @@ class Question:
             )
         )
         return {record.name.normalized: record for record in found}
+
+
+def installed(records: Records, question: Question) -> dict[str, PackageRecord]:
+    """With the system's virtual packages, which dependencies name like any other."""
+    found: dict[str, PackageRecord] = dict(records)
+    for virtual in question.system.virtual_packages():
+        found[virtual.name.normalized] = PackageRecord(
+            virtual.name, str(virtual.version), virtual.build_string, 0, question.view.subdir
+        )
+    return found

@@ -1,8 +1,11 @@
-"""Runs conda-lock, from an environment of its own."""
+"""Runs conda-lock from an environment of its own, with the user's solver or micromamba."""
 
 import json
+import logging
 import os
 import re
+import shutil
+import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,19 +14,25 @@ from urllib.parse import unquote
 from ruamel.yaml import YAML
 
 from torchproof._errors import ToolError
-from torchproof._index.conda import CONDA_FORGE
+from torchproof._index import conda
+from torchproof._index.conda import CONDA_FORGE, pin_of
 from torchproof._model.config import Mirrors
 from torchproof._model.lock import CondaPin
-from torchproof._resolve.conda.solver import solver_executable
-from torchproof._resolve.conda.system import System
-from torchproof._resolve.conda.view import View
-from torchproof._store.tools import tool_python
+from torchproof._model.platform import CONDA_SUBDIRS, host_platform
+from torchproof._resolve.conda.asks import parse_spec
+from torchproof._resolve.conda.question import Ask, Question, System, systems
+from torchproof._resolve.conda.view import View, fetch_view
+from torchproof._store import packages, slots
+from torchproof._store.install_conda import install_conda_pins
+from torchproof._store.install_wheels import tool_python
 from torchproof._system import process
 from torchproof._system.redact import hide_secrets
 
 CONDA_LOCK = "conda-lock>=4,<5"
 TIMEOUT_SECONDS = 1800
 _DROPPED = ("CONDA", "MAMBA", "PYTHONPATH", "PYTHONHOME")
+
+log = logging.getLogger(__name__)
 
 
 def run_conda_lock(
@@ -97,3 +106,30 @@ def _environment(folder: Path, solver: Path) -> dict[str, str]:
     if "mamba" not in solver.name:
         env["CONDA_FLAGS"] = "--no-default-packages --no-pin"
     return env
+
+
+def solver_executable(mirrors: Mirrors) -> Path:
+    # In a shell these are often functions, which leave the program's path in a variable.
+    choices = ("micromamba", os.environ.get("MAMBA_EXE"), "mamba", os.environ.get("CONDA_EXE"))
+    for choice in filter(None, (*choices, "conda")):
+        if found := shutil.which(choice):
+            return Path(found).absolute()
+    slot = slots.Slot.named(slots.TOOLS, "micromamba", host_platform())
+    root = slots.until_exit.enter_context(slot.use("micromamba", lambda at: _fetch(at, mirrors)))
+    return root / ("Library/bin/micromamba.exe" if sys.platform == "win32" else "bin/micromamba")
+
+
+def _fetch(root: Path, mirrors: Mirrors) -> None:
+    log.info("conda-lock needs a solver; fetching micromamba from conda-forge")
+    host, records = host_platform(), None
+    if host in CONDA_SUBDIRS:
+        view = fetch_view(conda.channel_url(mirrors), CONDA_SUBDIRS[host], ["micromamba"], None)
+        wanted = Ask(parse_spec("micromamba >=1.5"), "micromamba")
+        records = Question(view, systems(host, "cpu")[0], (wanted,)).trial()
+    if not records:
+        raise ToolError(
+            f"conda-lock needs a solver, and the channel has no micromamba for {host}",
+            remedy="Install micromamba, mamba or conda, and put it on PATH.",
+        )
+    with packages.installing():
+        install_conda_pins(root, [pin_of(record) for record in records.values()], mirrors)

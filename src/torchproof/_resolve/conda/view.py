@@ -15,7 +15,7 @@ from rattler import Channel, MatchSpec, RepoDataRecord, Subdir
 from rattler.exceptions import GatewayError
 
 from torchproof._index import conda
-from torchproof._index.conda_records import pin_of
+from torchproof._index.conda import pin_of
 
 _ADDRESS_KEYS = ("url", "channel", "fn")
 

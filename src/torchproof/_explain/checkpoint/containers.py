@@ -1,4 +1,4 @@
-"""Checks the zip archive that torch.save has written by default since 1.6."""
+"""Checks that a checkpoint is whole: torch's zip archive, its legacy format, or safetensors."""
 
 import io
 import zipfile
@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, NamedTuple
 
+import msgspec
+
 from torchproof._errors import InputError
+from torchproof._explain.checkpoint.formats import DamagedError, ForeignError, TruncatedError
 from torchproof._explain.checkpoint.loading import storage_bytes
 from torchproof._explain.checkpoint.pickles import Pickle
-from torchproof._explain.checkpoint.structure import DamagedError, ForeignError, TruncatedError
-from torchproof._model.size import format_size
+from torchproof._model.spelling import format_size
 
 MAX_PICKLE_BYTES = 500_000_000
 
@@ -28,6 +30,9 @@ _OTHER_FORMATS = {
     "serialized_exported_program.json": "export",
     ".data/extern_modules": "package",
 }
+
+MAX_HEADER_BYTES = 100_000_000  # the safetensors library's own limit
+_COUNT_BYTES = 8
 
 
 class Archive(NamedTuple):
@@ -163,3 +168,51 @@ def _past_limit(what: str, size: int, limit: int) -> InputError:
         f"{what} has {format_size(size)}, past the limit of {format_size(limit)}",
         remedy="No checkpoint of tensors comes near that. Don't load the file unless you trust it.",
     )
+
+
+class _Tensor(msgspec.Struct):
+    data_offsets: tuple[int, int] = (0, 0)
+
+
+def read_legacy(file: IO[bytes], size: int) -> Pickle:
+    """Five pickles, then each storage's element count and values (torch's `_legacy_save`)."""
+    file.seek(0)
+    _magic, _protocol, _system, content, _keys = (Pickle(file) for _ in range(5))
+    storages = [content.storages[key] for key in sorted(content.storages)]
+    position = file.tell()
+    _require(position + sum(_COUNT_BYTES + storage_bytes(each) for each in storages), size)
+    for storage in storages:
+        file.seek(position)
+        if int.from_bytes(file.read(_COUNT_BYTES), "little") != storage.elements:
+            raise DamagedError(f"the tensor at byte {position:,} is not the one announced")
+        position += _COUNT_BYTES + storage_bytes(storage)
+    return content
+
+
+def read_safetensors(file: IO[bytes], size: int) -> int:
+    """The number of tensors."""
+    file.seek(0)
+    length = int.from_bytes(file.read(_COUNT_BYTES), "little")
+    _require(_COUNT_BYTES + length, size)
+    if length > MAX_HEADER_BYTES:
+        raise InputError(
+            f"its header has {format_size(length)}, "
+            f"past the limit of {format_size(MAX_HEADER_BYTES)}",
+            remedy="The safetensors library refuses it too. Get the file again.",
+        )
+    try:
+        header = msgspec.json.decode(file.read(length), type=dict[str, _Tensor | None])
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise DamagedError(f"its header can't be read: {error}") from None
+    header.pop("__metadata__", None)
+    ends = (tensor.data_offsets[1] for tensor in header.values() if tensor)
+    expected = _COUNT_BYTES + length + max(ends, default=0)
+    _require(expected, size)
+    if size > expected:
+        raise DamagedError(f"it has {size - expected:,} bytes more than its header describes")
+    return len(header)
+
+
+def _require(expected: int, size: int) -> None:
+    if size < expected:
+        raise TruncatedError(f"it has {size:,} of the {expected:,} bytes that its start announces")

@@ -1,4 +1,4 @@
-"""Finds the Pythons that are already on this machine."""
+"""Provides CPython of a given version: an installed one, or else one from conda-forge."""
 
 import contextlib
 import logging
@@ -14,7 +14,14 @@ import msgspec
 import platformdirs
 
 from torchproof._errors import ToolError
+from torchproof._index import conda
+from torchproof._model.config import Mirrors
+from torchproof._model.lock import CondaPin
+from torchproof._model.platform import host_platform
+from torchproof._store import packages, slots
+from torchproof._store.install_conda import conda_python, install_conda_pins
 from torchproof._store.slots import stamp
+from torchproof._store.uv import shorten
 from torchproof._system import process
 from torchproof._system.files import store_dir
 from torchproof._system.memo import remembered
@@ -39,6 +46,20 @@ print(json.dumps({
 _WINDOWS = sys.platform == "win32"
 
 log = logging.getLogger(__name__)
+
+
+def find_interpreter(python: str, mirrors: Mirrors) -> Path:
+    """`python` is as "3.11". A fetched one is kept from eviction until this process ends."""
+    return slots.until_exit.enter_context(use_interpreter(python, mirrors))
+
+
+@contextlib.contextmanager
+def use_interpreter(python: str, mirrors: Mirrors) -> Iterator[Path]:
+    if found := installed_interpreter(python):
+        yield found
+    else:
+        with fetched_interpreter(python, mirrors) as fetched:
+            yield fetched
 
 
 class _Facts(msgspec.Struct):
@@ -128,3 +149,48 @@ def _registered(python: str) -> list[Path]:
                 key = rf"Software\Python\PythonCore\{python}\InstallPath"
                 found.append(Path(winreg.QueryValue(hive, key), "python.exe"))
     return found
+
+
+@contextlib.contextmanager
+def fetched_interpreter(python: str, mirrors: Mirrors) -> Iterator[Path]:
+    def build(root: Path) -> None:
+        log.info("Python %s is not installed; fetching it from conda-forge", python)
+        pins = _solve(python, mirrors)
+        with packages.installing():
+            install_conda_pins(root, pins, mirrors)
+
+    slot = slots.Slot.named(slots.PYTHONS, python, host_platform())
+    with slot.use(f"Python {python}", build) as root:
+        yield conda_python(root)
+
+
+def _solve(python: str, mirrors: Mirrors) -> list[CondaPin]:
+    from rattler import Channel, Subdir, VirtualPackage, solve
+    from rattler.exceptions import GatewayError, SolverError
+
+    url = conda.channel_url(mirrors)
+    # The ABI names the ordinary build, as against PyPy, and the debug and free-threaded ones.
+    abi = f"python_abi {python}.* *_cp{python.replace('.', '')}{'m' * (python in ('3.6', '3.7'))}"
+    try:
+        records = conda.wait(
+            lambda: solve(
+                [Channel(url)],
+                [f"python {python}.*"],
+                conda.gateway(url),
+                [Subdir.current(), Subdir("noarch")],
+                virtual_packages=VirtualPackage.detect(),
+                constraints=[abi],
+            )
+        )
+    except GatewayError as error:
+        raise conda.unreachable(url, error) from None
+    except SolverError as error:
+        raise ToolError(
+            f"Python {python} is not installed, and conda-forge has none for {host_platform()}: "
+            f"{shorten(str(error))}",
+            remedy=f"Install Python {python} and put it on PATH, or choose another version.",
+        ) from None
+    return [
+        CondaPin(conda.CONDA_FORGE, record.subdir, record.file_name, (record.sha256 or b"").hex())
+        for record in records
+    ]

@@ -1,9 +1,13 @@
-"""Tells what a file is from its first bytes, with its name as a hint."""
+"""Tells what a file is from its first bytes, and names the ways in which it can be unreadable."""
 
 import re
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
 
 from torchproof._system.files import guess_encoding
+
+Soundness = Literal["whole", "truncated", "damaged", "not-a-checkpoint"]
 
 # torch/serialization.py's MAGIC_NUMBER, as pickles of protocol 2 and later, and 0 or 1, write it.
 _LEGACY_MAGIC = b"\x8a\x0a" + 0x1950A86A20F9469CFC6C.to_bytes(10, "little")
@@ -17,6 +21,40 @@ _CHECKPOINT_NAME = re.compile(
     r"(?:\.(?:gz|part|tmp|incomplete|crdownload|\d+))?$"
 )
 _TEXT_NAME = re.compile(r"(?i)\.(?:log|txt|md|out|err|html?|jsonl?|ipynb|[eo]\d+)(?:\.\d+)?$")
+
+
+class Checkpoint(Struct, frozen=True):
+    format: str  # "zip", "legacy", "torchscript", "safetensors", or what it is instead
+    state: Soundness
+    size: int
+    storages: int | None = None
+    devices: tuple[str, ...] = ()
+    oldest_torch: str | None = None  # older ones can't read it
+    refused: tuple[str, ...] = ()  # by weights_only=True
+    notes: tuple[str, ...] = ()
+
+
+class UnreadableError(Exception):
+    """Its message is the evidence; `summary` and `remedy` replace the kind's own."""
+
+    state: Soundness
+
+    def __init__(self, evidence: str, *, summary: str = "", remedy: str = "") -> None:
+        super().__init__(evidence)
+        self.summary = summary
+        self.remedy = remedy
+
+
+class TruncatedError(UnreadableError):
+    state = "truncated"
+
+
+class DamagedError(UnreadableError):
+    state = "damaged"
+
+
+class ForeignError(UnreadableError):
+    state = "not-a-checkpoint"
 
 
 class Foreign(NamedTuple):

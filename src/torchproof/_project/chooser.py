@@ -12,21 +12,19 @@ from packaging.version import Version
 from torchproof._catalog.planner import Planner
 from torchproof._errors import NetworkError
 from torchproof._knowledge.companions import companion_version
-from torchproof._model.cell import Cell, Source, cuda_of_variant
+from torchproof._model.cell import Answer, Cell, Source, cuda_of_variant
 from torchproof._model.config import Request
-from torchproof._model.plan import Answer
 from torchproof._model.spelling import OLDEST_PYTHON
 from torchproof._model.wheels import Target
-from torchproof._project.drafting import make_portable
+from torchproof._project.drafting import draft_for
 from torchproof._project.entries import TORCH_COMPANIONS, Draft, Project
 from torchproof._project.fitting import fit_to_index, lacks_wheel
-from torchproof._project.indexes import Indexes
 from torchproof._project.ranges import anchor, exact_version
 from torchproof._project.relaxing import settle
-from torchproof._project.releases import by_nearness, shared_numbers
+from torchproof._project.releases import Indexes, by_nearness, shared_numbers
 from torchproof._project.wishes import Wishes, wishes_of
 from torchproof._resolve.problem import ConflictError, Needs, Problem, Solution
-from torchproof._system.threads import each
+from torchproof._system.process import each
 
 _PYTHONS = [f"3.{minor}" for minor in range(OLDEST_PYTHON.minor, sys.version_info.minor + 8)]
 _PYTHONS_TO_SOLVE = 3
@@ -87,7 +85,7 @@ class Chooser:
         return sorted(ordered, key=misfits)
 
     def _draft(self, python: str) -> Draft:
-        return make_portable(self._project, self._target(python))
+        return draft_for(self._project, self._target(python))
 
     def _first_that_resolves(self, pythons: list[str]) -> Answer | None:
         """Or else the one that loses the fewest packages; locking it will tell what is wrong."""

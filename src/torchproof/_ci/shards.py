@@ -1,21 +1,33 @@
-"""The scheduled workflow's first job: relock from every source, and share out the cells."""
+"""Does the workflow's first two jobs: relocks and shares out the cells, then runs one share."""
 
+import dataclasses
 import logging
 from collections.abc import Sequence
 from datetime import datetime, timezone
 from pathlib import Path
 
-from torchproof._catalog.shard import shard
+from msgspec.structs import replace
+
+from torchproof._catalog.selection import shard
 from torchproof._ci import history
-from torchproof._ci.fanout import fan_out, read_runners
-from torchproof._ci.schedule import LOCKS, Remark, Schedule, write_schedule
+from torchproof._ci.history import CarriedFiles
+from torchproof._ci.schedule import (
+    LOCKS,
+    RESULTS,
+    Schedule,
+    SummaryLine,
+    fan_out,
+    read_runners,
+    read_schedule,
+    write_schedule,
+)
 from torchproof._config.load import load_config
-from torchproof._errors import ExitCode, NetworkError, TorchproofError
-from torchproof._lock.lock import Locked, LockOptions, lock_cells
+from torchproof._errors import ExitCode, InputError, NetworkError, TorchproofError, suggest
+from torchproof._lock.lock import Locked, LockOptions, lock_cells, lock_state
 from torchproof._lock.plan import Plan, make_plan, stored_plan
-from torchproof._lock.state import lock_state
 from torchproof._model.cell import Cell
 from torchproof._model.config import Config
+from torchproof._run.run import RunOptions, RunOutcome, run_matrix
 from torchproof._system.files import relative
 from torchproof._system.redact import publishable
 
@@ -30,7 +42,7 @@ def plan_schedule(paths: Sequence[Path | None], gpu_runners: str) -> Schedule:
     planned, root = datetime.now(timezone.utc), Path.cwd()
     runners = read_runners(gpu_runners)
     configs = {relative(config.path, root): config for config in map(load_config, paths)}
-    records, commit = history.Records(list(configs.values()), root), history.latest_commit()
+    records, commit = history.CarriedFiles(list(configs.values()), root), history.latest_commit()
     history.restore(records, commit)
     remarks = [remark for name, config in configs.items() for remark in _relock(name, config)]
     cells: dict[str, list[Cell]] = {name: _locked_cells(config) for name, config in configs.items()}
@@ -40,7 +52,7 @@ def plan_schedule(paths: Sequence[Path | None], gpu_runners: str) -> Schedule:
     return schedule
 
 
-def _relock(name: str, config: Config) -> list[Remark]:
+def _relock(name: str, config: Config) -> list[SummaryLine]:
     """One config's trouble stops no other."""
     try:
         plan = make_plan(config, anew=True)
@@ -76,10 +88,10 @@ def _status(config: Config, result: Locked, error: TorchproofError) -> ExitCode:
     return error.exit_code if regressed or config.fail_on == "failure" else ExitCode.OK
 
 
-def _remark(subject: str, error: TorchproofError, code: ExitCode) -> Remark:
+def _remark(subject: str, error: TorchproofError, code: ExitCode) -> SummaryLine:
     log.error("%s: %s", subject, error)
     heading = _UNREACHABLE if isinstance(error, NetworkError) else _NOT_LOCKED
-    return Remark(heading, publishable(f"{subject}: {error}"), code)
+    return SummaryLine(heading, publishable(f"{subject}: {error}"), code)
 
 
 def _locked_cells(config: Config) -> list[Cell]:
@@ -89,3 +101,16 @@ def _locked_cells(config: Config) -> list[Cell]:
         return [cell for cell, request in cells if not lock_state(config, cell, request).problem]
     except TorchproofError:  # relocking met it too, and has reported it
         return []
+
+
+def run_job(name: str) -> tuple[RunOutcome, Config]:
+    """Results go straight to the folder that is uploaded, so a shard that is killed keeps them."""
+    jobs = {job.name: job for job in read_schedule().jobs}
+    if name not in jobs:
+        raise InputError(f'no job is called "{name}"', remedy=suggest(name, jobs))
+    config = load_config(Path(jobs[name].config))
+    CarriedFiles([config], Path.cwd()).unpack(LOCKS)
+    # Only the merge sees the history and the other runners' evidence, so only it can judge.
+    config = replace(config, reports=(RESULTS / name).absolute(), fail_on="never", require="cpu")
+    outcome = run_matrix(config, RunOptions(only=jobs[name].cells, force=True, locked=True))
+    return dataclasses.replace(outcome, remarks=[]), config
