@@ -2,11 +2,12 @@
 # requires-python = ">=3.10"
 # dependencies = [
 #   "nox>=2025.2.9",
+#   "charset-normalizer>=3.4",
 #   "filelock>=3.16",
 #   "jinja2>=3.1",
-#   "msgspec[toml]>=0.19",
+#   "msgspec>=0.19",
 #   "nvidia-ml-py>=12",
-#   "packaging>=24.2",
+#   "packaging>=26.1",
 #   "pefile>=2024.8",
 #   "platformdirs>=4",
 #   "psutil>=6",

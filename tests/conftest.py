@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from support.cli import REPOSITORY
+from support.local_channel import small_channel
 from support.local_index import LocalIndex
 from support.matrix import Project
 from torchproof._model.config import Mirrors
@@ -49,3 +50,8 @@ def index(monkeypatch):
 def project(tmp_path, index):
     """Its path has a space and a non-ASCII letter, so that every test covers those."""
     return Project(tmp_path / "my prøject")
+
+
+@pytest.fixture
+def channel(tmp_path):
+    return small_channel(tmp_path)

@@ -57,6 +57,10 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     return f"Choose from: {', '.join(known)}."
 
 
+def problem_if(found: object) -> ExitCode:
+    return ExitCode.PROBLEM_FOUND if found else ExitCode.OK
+
+
 def worst(codes: Iterable[ExitCode]) -> ExitCode:
     """Bad input first; then a real finding, which stands whatever else could not be done."""
     order = (ExitCode.BAD_INPUT, ExitCode.PROBLEM_FOUND, ExitCode.COULD_NOT_WORK)

@@ -2,7 +2,6 @@ from collections import Counter
 
 import pytest
 
-from torchproof._catalog.selection import shard
 from torchproof._ci.schedule import CELLS_A_JOB, HOSTED, fan_out, read_runners
 from torchproof._errors import InputError
 from torchproof._model.cell import Cell
@@ -23,7 +22,7 @@ def cells(releases):
 @pytest.mark.parametrize("releases", [0, 1, 12])
 def test_each_cell_runs_once_on_its_own_os_and_cuda_cells_on_the_gpus_too(releases):
     wanted = cells(releases)
-    jobs = fan_out({"a.toml": wanted}, read_runners(GPUS), shard)
+    jobs = fan_out({"a.toml": wanted}, read_runners(GPUS))
     expected = [(cell.id, (HOSTED[cell.platform],)) for cell in wanted]
     expected += [(c.id, ("self-hosted", "a100")) for c in wanted if "cu121-linux-x86" in c.id]
     assert Counter((c, job.runner.labels) for job in jobs for c in job.cells) == Counter(expected)
@@ -34,14 +33,14 @@ def test_each_cell_runs_once_on_its_own_os_and_cuda_cells_on_the_gpus_too(releas
 
 def test_jobs_grow_so_that_the_workflow_stays_within_256():
     configs = {f"{n}.toml": cells(3) for n in range(30)}  # 300 jobs of the usual size
-    jobs = fan_out(configs, read_runners(""), shard)
+    jobs = fan_out(configs, read_runners(""))
     assert len(jobs) + 4 <= 256
     assert sum(len(job.cells) for job in jobs) == sum(map(len, configs.values()))
 
 
 def test_too_many_configs_for_one_workflow_are_refused():
     with pytest.raises(InputError, match="need 260 jobs"):
-        fan_out({f"{n}.toml": cells(1) for n in range(52)}, read_runners(""), shard)
+        fan_out({f"{n}.toml": cells(1) for n in range(52)}, read_runners(""))
 
 
 @pytest.mark.parametrize(

@@ -36,8 +36,8 @@ def machine(tmp_path, *gpus, version="535.54.03", code=0, **fields):
         ("sm_80", [A100, A6000], "535.54.03", []),
         ("sm_70;sm_75", [A6000], "535.54.03", ["gpu-arch-unsupported"]),
         ("arch=compute_80,code=sm_80", [A100, H100], "535.54.03", ["gpu-arch-unsupported"]),
-        ("arch=compute_80,code=compute_80", [H100], "535.54.03", []),
-        ("arch=compute_80,code=compute_80", [H100], "470.82.01", ["driver-too-old"]),
+        ("arch=compute_75,code=compute_75", [A100], "535.54.03", []),
+        ("arch=compute_75,code=compute_75", [A100], "470.82.01", ["driver-too-old"]),
         ("sm_80", [A100], "470.82.01", []),
         ("sm_80", [A100], "440.33", ["driver-too-old"]),
         ("", [A100], "535.54.03", []),
@@ -47,6 +47,18 @@ def machine(tmp_path, *gpus, version="535.54.03", code=0, **fields):
 def test_fit_to_the_gpus_and_driver(env, tmp_path, archs, gpus, version, expected):
     seen = env.add(torch(archs=archs)).examine(**machine(tmp_path, *gpus, version=version))
     assert [finding.id for finding in seen.findings] == expected
+
+
+def test_ptx_is_no_help_on_a_gpu_that_the_builds_libraries_dont_know(env, tmp_path):
+    env.add(torch(archs="arch=compute_80,code=compute_80"))
+    assert (
+        "PTX doesn't help" in env.only("gpu-arch-unsupported", **machine(tmp_path, H100)).evidence
+    )
+
+
+def test_a_rocm_build_is_not_called_a_cpu_build(env, tmp_path):
+    (env.site / "torch/version.py").write_text("__version__ = '1.13.1+rocm5.2'\ncuda = None\n")
+    assert "is for ROCm 5.2" in env.only("cpu-only-build", **machine(tmp_path, A100)).summary
 
 
 def test_a_pass_on_the_gpu_outranks_the_driver_table(env, tmp_path):

@@ -34,7 +34,7 @@ def test_three_causes_on_two_servers_are_kept_apart():
     )
     assert found["port-in-use"].evidence == "RuntimeError: Address already in use"
     assert found["nccl-error"].follows_from == "port-in-use"
-    assert "sm_86" in found["mixed-gpu-models"].evidence
+    assert "sm_86" not in found["mixed-gpu-models"].evidence  # CUDA 11.0's sm_80 code runs there
     assert "NCCL_P2P_DISABLE=1" in found["mixed-gpu-models"].remedy
 
 

@@ -94,7 +94,7 @@ def test_facts_merge_by_union_one_a_line(tmp_path):
 @pytest.mark.parametrize("text", ["", "[]", '{"format":1,"wheels":{"1":{"size":'])
 def test_a_damaged_file_is_set_aside(tmp_path, caplog, text):
     (tmp_path / "inspected.json").write_text(text)
-    assert read_facts(tmp_path) == {}
+    assert read_facts(tmp_path, set_aside_damaged=True) == {}
     assert (tmp_path / "inspected.json.damaged").read_text() == text
     assert "set aside" in warnings(caplog)[0]
 

@@ -6,6 +6,7 @@ import sys
 import msgspec
 import pytest
 from msgspec.structs import replace
+from packaging import pylock
 from ruamel.yaml import YAML
 from uv import find_uv_bin
 
@@ -48,7 +49,6 @@ def conda_lock(tmp_path):
 
 
 def test_a_pylock_is_valid_and_holds_only_the_locked_files(lock, tmp_path):
-    pylock = pytest.importorskip("packaging.pylock")
     path = export_lock(lock, tmp_path, Mirrors())
     assert pylock.is_valid_pylock_path(path)
     parsed = pylock.Pylock.from_dict(msgspec.toml.decode(path.read_bytes()))

@@ -6,9 +6,9 @@ from support.cli import PYTHON, torchproof
 from support.local_index import LocalIndex
 from support.projects import mentions, write
 from support.wheels import torch_wheel, wheel
-from torchproof._lock.sources import mirrors_for
 from torchproof._model.config import Config, Mirrors, Request
 from torchproof._model.platform import host_platform
+from torchproof._project.reading import mirrors_for
 
 LINUX, WINDOWS = "manylinux1_x86_64", "win_amd64"
 

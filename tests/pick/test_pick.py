@@ -56,7 +56,7 @@ def test_every_cell_asked_about_is_offered_or_rejected_with_a_reason():
     picked = pick(TABLE, Machine(LINUX, ("8.6",), "515.43.04"))
     reasons = {each.entry.id.split("-linux")[0]: each.objection.text for each in picked.rejected}
     assert len(reasons) + len(picked.choices) == 17
-    assert reasons["py3.7-torch1.3.1-cu101"] == "its GPU architectures are unknown"
+    assert reasons["py3.7-torch1.3.1-cu101"].endswith("8.6, which needs CUDA 11.1")
     assert reasons["py3.8-torch1.7.1-cu102"].startswith("no kernels for compute capability 8.6")
     assert reasons["py3.8-torch2.1.2-cu121"] == "CUDA 12.1 needs driver 525.60.13 or newer"
     assert reasons["py3.11-torch2.1.2-cu121"] == "failed numpy (numpy-abi)"
@@ -94,6 +94,8 @@ def test_a_pass_on_the_gpu_stands_in_for_unknown_architectures():
     table = one_cell(run(1, result(LOCK, probe(gpus_used=1)), host=gpu_host("8.6")), archs="")
     assert offered("8.6", table=table)
     assert not offered("8.9", table=table)
+    (rejected,) = pick(table, Machine(LINUX, ("8.9",))).rejected
+    assert rejected.objection.text == "its GPU architectures are unknown"
 
 
 @pytest.mark.parametrize(

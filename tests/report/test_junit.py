@@ -11,6 +11,7 @@ from torchproof._model.host import Host
 from torchproof._model.result import CellResult, ProbeResult, evidence_of, verdict_of
 from torchproof._records.runs import new_run
 from torchproof._report.junit import format_junit
+from torchproof._run.policy import shortfalls
 
 CELL = Cell("3.11", "2.5.1", "cpu", "linux", "x86_64", "pypi")
 
@@ -19,7 +20,8 @@ def report(outcomes, text="why", host="linux", require="cpu"):
     probes = tuple(ProbeResult(outcome, outcome, 0.5, text, log=text) for outcome in outcomes)
     result = CellResult(CELL.id, "d", verdict_of(probes), evidence_of(probes), probes, (), CELL)
     run = replace(new_run(Host(host, "x86_64", text)), cells=(result,))
-    return ElementTree.fromstring(format_junit(run, require))
+    lacking = {each.cell: each.text for each in shortfalls([run], require)}
+    return ElementTree.fromstring(format_junit(run, lacking))
 
 
 def marks(root):

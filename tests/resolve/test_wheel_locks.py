@@ -217,7 +217,7 @@ import sysconfig, time
 from concurrent.futures import ThreadPoolExecutor
 fill = sysconfig._init_posix
 sysconfig._init_posix = lambda table: (time.sleep(0.1), fill(table))
-from torchproof._system.uv import find_uv_bin
+from torchproof._store.uv import find_uv_bin
 list(ThreadPoolExecutor(4).map(lambda _: find_uv_bin(), range(4)))
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

@@ -271,7 +271,7 @@ def test_a_tool_is_installed_once_with_its_dependencies(store, index):
 
 def test_origin_names_the_cache_and_loads_nothing_heavy(store, monkeypatch, tmp_path):
     code = (
-        "import sys; from torchproof._store import Store; "
+        "import sys; from torchproof._store.store import Store; "
         "print(Store(None).origin, {'rattler', 'requests'} & set(sys.modules))"
     )
     assert output_of(sys.executable, "-c", code) == f"{store.origin} set()"

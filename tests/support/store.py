@@ -23,8 +23,8 @@ SUBDIR = CONDA_SUBDIRS[host_platform()]
 _LEASE = """
 import pathlib, sys
 from torchproof._model.config import Mirrors
-from torchproof._model.lock_text import parse_lock
-from torchproof._stages.store import Store
+from torchproof._records.locks import parse_lock
+from torchproof._store.store import Store
 store = Store(Mirrors())
 print("ready", flush=True)
 with store.in_use(), store.lease(parse_lock(sys.argv[1], pathlib.Path())[0]) as environment:

@@ -5,10 +5,11 @@ import itertools
 from datetime import datetime, timedelta, timezone
 
 from torchproof._model.build import BuildFacts
-from torchproof._model.cell import Absent, Answer, Cell, variant_of_cuda
+from torchproof._model.cell import Absent, Answer, Cell
 from torchproof._model.host import Gpu, Host
 from torchproof._model.lock import CondaPin, Lock, Pin
 from torchproof._model.result import CellResult, Finding, ProbeResult, Run, evidence_of, verdict_of
+from torchproof._model.variant import variant_of_cuda
 from torchproof._records.facts import add_facts
 from torchproof._records.locks import write_lock
 from torchproof._records.plans import write_plan
@@ -105,7 +106,7 @@ def world():
     locks, inspected = {}, {}
     for (torch, cuda, archs, pythons), os in itertools.product(_RELEASES, ("linux", "windows")):
         for python in pythons.split():
-            variant = variant_of_cuda(cuda if os == "linux" else None)
+            variant = str(variant_of_cuda(cuda)) if cuda and os == "linux" else "cpu"
             each = locks[torch, python, os] = lock(torch, variant, python, os, numpy="1.26.4")
             glibc = "2.28" if os == "linux" and torch in ("2.8.0", "2.11.0") else None
             inspected[each.cell.id] = facts(each, archs, glibc)

@@ -2,7 +2,8 @@ import pytest
 
 from support.cli import torchproof
 from support.tables import HOSTILE, WINE_HOST, gpu_host, lock, probe, result, run, write_project
-from torchproof._table.diff import Move, compare
+from torchproof._model.lock import Move
+from torchproof._table.diff import compare
 
 OLD, NEW = lock(numpy="1.26.4", six="1.0"), lock(numpy="2.0.0")
 PASS, FAIL = probe("numpy"), probe("numpy", "fail", "Numpy is not available")

@@ -1,7 +1,6 @@
 """Finds the first day whose releases break a command, and the package that broke it."""
 
 import contextlib
-import re
 from collections.abc import Sequence
 from datetime import date, timedelta
 from typing import NamedTuple
@@ -9,9 +8,7 @@ from typing import NamedTuple
 from packaging.version import InvalidVersion, Version
 
 from torchproof._bisect.search import (
-    TORCH_NAMES,
     Conclusion,
-    PackageChange,
     Point,
     Tester,
     Trial,
@@ -19,8 +16,8 @@ from torchproof._bisect.search import (
     find_boundary,
 )
 from torchproof._errors import InputError
-
-_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+from torchproof._knowledge.companions import TORCH_NAMES
+from torchproof._model.lock import Move
 
 
 def bisect_dates(good_day: date, bad_day: date, test: Tester) -> Conclusion:
@@ -37,7 +34,7 @@ def bisect_dates(good_day: date, bad_day: date, test: Tester) -> Conclusion:
         return Conclusion(summary, failure=first)
 
     def alike(one: Point, other: Point) -> bool:
-        return len({_DATE.sub("", test(point).reason) for point in (one, other)}) == 1
+        return test(one).obstacle == test(other).obstacle
 
     days = [Point(day=good_day + timedelta(n)) for n in range((bad_day - good_day).days + 1)]
     found = find_boundary(days, lambda point: test(point).mark, alike)
@@ -76,46 +73,41 @@ class Culprit(NamedTuple):
     pin: str | None = None
 
 
-def find_culprit(
-    changes: Sequence[PackageChange], first: Point, last: Point, test: Tester
-) -> Culprit:
+def find_culprit(changes: Sequence[Move], first: Point, last: Point, test: Tester) -> Culprit:
     """`first` is the first bad day, and `last` the day that the user called bad."""
     # A package comes or goes only because another changed, and only a version can be pinned.
     moved = [change for change in changes if change.old and change.new not in (None, change.old)]
     if not moved:
-        names = ", ".join(change.package for change in changes)
-        only = changes[0].package if len(changes) == 1 else None
+        names = ", ".join(change.name for change in changes)
+        only = changes[0].name if len(changes) == 1 else None
         return Culprit(f"No version changed, so no pin can help; new files came for {names}.", only)
     suspects = _narrow(moved, first, test)
     for suspect in suspects:
         if culprit := _fixed_by_pinning(suspect, first, last, test):
             return culprit
     if len(suspects) > 1:
-        names = ", ".join(suspect.package for suspect in suspects)
+        names = ", ".join(suspect.name for suspect in suspects)
         return Culprit(f"The cause is among {names}, and pinning one of them alone doesn't fix it.")
     (likely,) = suspects
     return Culprit(
-        f"The evidence points to {likely.package} {likely.new}, "
-        "but pinning it alone doesn't fix it.",
-        likely.package,
+        f"The evidence points to {likely.name} {likely.new}, but pinning it alone doesn't fix it.",
+        likely.name,
     )
 
 
-def _narrow(moved: Sequence[PackageChange], first: Point, test: Tester) -> Sequence[PackageChange]:
+def _narrow(moved: Sequence[Move], first: Point, test: Tester) -> Sequence[Move]:
     """Hold all back, then fewer and fewer: the one whose release fails the command is it."""
     # torch is let go last, since its companions and libraries can only move with it.
-    order = sorted(moved, key=lambda change: change.package not in TORCH_NAMES)
-    holds = tuple((change.package, f"=={_public(change.old)}") for change in order)
+    order = sorted(moved, key=lambda change: change.name not in TORCH_NAMES)
+    holds = tuple((change.name, f"=={_public(change.old)}") for change in order)
     found = find_boundary(
         range(len(order), -1, -1), lambda held: test(Point(day=first.day, holds=holds[:held])).mark
     )
     return order[found.first_bad : found.last_good]
 
 
-def _fixed_by_pinning(
-    suspect: PackageChange, first: Point, last: Point, test: Tester
-) -> Culprit | None:
-    name, old, new = suspect.package, _public(suspect.old), _public(suspect.new)
+def _fixed_by_pinning(suspect: Move, first: Point, last: Point, test: Tester) -> Culprit | None:
+    name, old, new = suspect.name, _public(suspect.old), _public(suspect.new)
     specifiers = [f"=={old}"]
     with contextlib.suppress(InvalidVersion):
         if Version(old) < Version(new):

@@ -9,12 +9,10 @@ from typing import Generic, Literal, TypeVar
 from msgspec import Struct
 
 from torchproof._errors import ToolError
-from torchproof._model.lock import Lock
+from torchproof._model.lock import Lock, Move, package_moves
 
 Item = TypeVar("Item")
 Mark = Literal["good", "bad", "skip"]
-
-TORCH_NAMES = ("torch", "pytorch")  # to pip, and to conda
 
 
 @dataclass(frozen=True)
@@ -77,16 +75,11 @@ class Trial(Struct, frozen=True):
     reason: str = ""  # why it is bad, or was skipped
     lock: Lock | None = None  # None where there could be none
     log: str = ""  # what the command printed, where it failed
+    obstacle: tuple[str, ...] = ()  # what a skip is down to, the same on any day that it holds
     reused: bool = False  # an earlier trial installed the same files, so nothing ran
 
 
 Tester = Callable[[Point], Trial]
-
-
-class PackageChange(Struct, frozen=True):
-    package: str
-    old: str | None  # None: not installed
-    new: str | None
 
 
 class Conclusion(Struct, frozen=True):
@@ -94,7 +87,7 @@ class Conclusion(Struct, frozen=True):
     last_good: str | None = None  # a version or an ISO date, seen to pass
     first_bad: str | None = None  # None unless the command was seen to pass before it
     skipped: tuple[str, ...] = ()  # between those two: any may be the true first bad one
-    changes: tuple[PackageChange, ...] = ()  # from the last good lock to the first bad one
+    changes: tuple[Move, ...] = ()  # from the last good lock to the first bad one
     package: str | None = None
     pin: str | None = None  # only ever one that made the command pass
     failure: Trial | None = None
@@ -106,16 +99,11 @@ def installed_files(lock: Lock) -> dict[str, str]:
     return files | {pin.name: pin.hashes[0] for pin in lock.pins}
 
 
-def changes_between(good: Trial, bad: Trial) -> tuple[PackageChange, ...]:
+def changes_between(good: Trial, bad: Trial) -> tuple[Move, ...]:
     if not (good.lock and bad.lock):
         return ()
-    old_files, new_files = installed_files(good.lock), installed_files(bad.lock)
-    old, new = good.lock.packages, bad.lock.packages
-    return tuple(
-        PackageChange(name, old.get(name), new.get(name))
-        for name in sorted({*old, *new})
-        if old_files.get(name) != new_files.get(name)
-    )
+    rebuilt = dict(installed_files(good.lock).items() - installed_files(bad.lock).items())
+    return package_moves(good.lock.packages, bad.lock.packages, rebuilt)
 
 
 def bisect_releases(releases: Sequence[str], test: Tester) -> Conclusion:

@@ -1,22 +1,23 @@
 """Locks, builds and runs one point of a bisection. Only the cache is written to."""
 
 import logging
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 from packaging.version import Version
 
-from torchproof._bisect.search import TORCH_NAMES, Mark, Point, Trial, installed_files
+from torchproof._bisect.search import Mark, Point, Trial, installed_files
 from torchproof._catalog.selection import is_excluded
 from torchproof._errors import InputError, ToolError
-from torchproof._knowledge import hardware
+from torchproof._knowledge.companions import TORCH_NAMES
+from torchproof._knowledge.gpu_fit import build_of, gpu_fit
 from torchproof._lock.plan import mirrors_to_build_from
 from torchproof._lock.sources import Sources
 from torchproof._model.cell import Cell
 from torchproof._model.config import Config, Request
-from torchproof._model.lock import Lock
+from torchproof._model.host import Host
+from torchproof._model.lock import Lock, Note
 from torchproof._model.result import ProbeResult
 from torchproof._model.spelling import is_exact
 from torchproof._probing.host import detect_host
@@ -27,7 +28,7 @@ from torchproof._store.store import Store
 from torchproof._store.uv import UninstallableError
 from torchproof._system.redact import hide_secrets
 
-_ASKS_TO_SKIP = re.compile(r"exit code 125\b")  # as for `git bisect run`
+_ASKS_TO_SKIP = 125  # as for `git bisect run`
 
 log = logging.getLogger(__name__)
 
@@ -56,9 +57,10 @@ class Trials:
         try:
             lock = self._lock(point)
         except ConflictError as conflict:
-            return Trial(point, "skip", hide_secrets(conflict.cause))
+            return Trial(point, "skip", hide_secrets(conflict.cause), obstacle=conflict.packages)
         if lacking := self._newly_omitted(lock):
-            return Trial(point, "skip", f"its lock is partial: {hide_secrets(lacking)}", lock)
+            why = f"its lock is partial: {hide_secrets('; '.join(lacking))}"
+            return Trial(point, "skip", why, lock, obstacle=tuple(n.package for n in lacking))
         files = frozenset(installed_files(lock).items())
         if earlier := self._by_files.get(files):
             return replace(earlier, point=point, reused=True)
@@ -73,8 +75,8 @@ class Trials:
         cells = [cell for cell in answer.cells if not is_excluded(cell, config.exclusions)]
         if not cells:
             reasons = [] if answer.cells else [absent.reason for absent in answer.absent]
-            raise ConflictError("; ".join(reasons) or "the config excludes it")
-        cell = max(cells, key=self._preference)
+            raise ConflictError("; ".join(reasons) or "the config excludes it", packages=("torch",))
+        cell = max(cells, key=lambda cell: preference(cell, self._host))
         locker = None if cell.source == "conda-forge" else config.locker
         job = LockJob(cell, self._needs(point), as_of, config.limits, locker)
         return sources.lock_request(job, request)
@@ -98,21 +100,7 @@ class Trials:
             conda_requirements=tuple(f"{name} {spec}" for name, spec in holds if name in by_conda),
         )
 
-    def _preference(self, cell: Cell) -> tuple[bool, bool, Version]:
-        """Among variants: the newest CUDA that this machine can use, else the CPU build."""
-        cuda, host = cell.cuda, self._host
-        usable = bool(
-            cuda
-            and host.gpus
-            and hardware.driver_fit(cuda, host.driver or "", host.os) != "too-old"
-            and all(
-                hardware.toolkit_supports(cuda, gpu.capability or "") is not False
-                for gpu in host.gpus
-            )
-        )
-        return usable, cuda is None, Version(cuda or "0")
-
-    def _newly_omitted(self, lock: Lock) -> str:
+    def _newly_omitted(self, lock: Lock) -> list[Note]:
         """A package that only some locks lack would fail the command, and be no one's release."""
         if self._first_lock is None:
             self._first_lock = lock
@@ -120,23 +108,23 @@ class Trials:
                 log.warning("left out of the environment: %s", reason)
         usual = self._first_lock.omitted
         if len(lock.omitted) <= len(usual):
-            return ""
-        return "; ".join(reason for reason in lock.omitted if reason not in usual)
+            return []
+        return [reason for reason in lock.omitted if reason not in usual]
 
     def _build_and_run(self, point: Point, lock: Lock) -> Trial:
         try:
             result = self._run(lock)
         except UninstallableError as error:
-            return Trial(point, "skip", error.cause, lock)
+            return Trial(point, "skip", error.cause, lock, obstacle=(error.cause,))
         if result.outcome == "error":
-            if result.reason.startswith("can't start"):
+            if result.details.get("started") is False:
                 remedy = "Check its name, or add the package that provides it with --with."
                 raise InputError(result.reason, remedy=remedy)
             raise ToolError(f"the command could not be run: {result.reason}", where=point)
         if result.outcome == "pass":
             return Trial(point, "good", lock=lock)
-        mark: Mark = "skip" if _ASKS_TO_SKIP.match(result.reason) else "bad"
-        return Trial(point, mark, result.reason, lock, result.log)
+        mark: Mark = "skip" if result.details.get("exit_code") == _ASKS_TO_SKIP else "bad"
+        return Trial(point, mark, result.reason, lock, result.log, obstacle=(result.reason,))
 
     def _run(self, lock: Lock) -> ProbeResult:
         with self._store.lease(lock) as shared, self._store.private_copy(shared) as environment:
@@ -148,3 +136,11 @@ class Trials:
                 timeout=self._config.probe_timeout,
             )
         return result
+
+
+def preference(cell: Cell, host: Host) -> tuple[bool, bool, bool, Version]:
+    """Among variants: the newest CUDA that this machine can use, else the CPU build."""
+    build = build_of(cell)
+    runs = [gpu_fit(build, gpu.capability, host.driver).runs for gpu in host.gpus] if build else []
+    usable = bool(runs) and False not in runs
+    return usable, usable and all(runs), cell.accelerator.is_cpu, Version(cell.cuda or "0")

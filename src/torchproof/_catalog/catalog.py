@@ -4,9 +4,7 @@ import functools
 import re
 import threading
 import time
-from collections.abc import Callable
 from http import HTTPStatus
-from typing import TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -17,20 +15,22 @@ from torchproof._index import conda, net, settings
 from torchproof._index.conda import pin_of, public_url, python_of, variant_of
 from torchproof._index.index import PAGE_LIFETIME_SECONDS, Index, pypi_index, pytorch_index
 from torchproof._index.remote_zip import open_zip, read_entry
-from torchproof._model.cell import Source, variant_of_cuda
+from torchproof._model.cell import Source
 from torchproof._model.config import Mirrors
 from torchproof._model.platform import CONDA_SUBDIRS, Platform
+from torchproof._model.variant import (
+    VARIANT,
+    build_strings,
+    names_probed_variant,
+    variant_of_build,
+)
 from torchproof._model.wheels import DistFile, Target, file_version, wheel_pythons
 from torchproof._system.memo import remembered
 
-Value = TypeVar("Value")
-
-_CUDA_LINE = re.compile(r"""^cuda\b[^=\n]*=\s*(?:None|['"]([\d.]*)['"])""", re.MULTILINE)
 # In place of a variant, for a wheel that no installer accepts, such as 1.7.0 for Windows.
 MALFORMED = "malformed"
 
-_VARIANT = r"cpu|cu\d{2,3}"
-_OTHER_FOLDER = re.compile(r"rocm[\d.]+|xpu|(?:cpu|cu\d+)[-_][\w-]+")
+_VARIANT_FOLDER = re.compile(rf"(?:{VARIANT})(?:[-_][\w-]+)?")  # as in cpu-cxx11-abi
 
 
 class Offer(Struct, frozen=True):
@@ -48,7 +48,7 @@ class Catalog:
         self._mirrors, self._refresh, self._dated = mirrors, refresh, dated
         self._files = functools.cache(self._find_files)
         self._offers: dict[tuple[object, ...], list[Offer]] = {}
-        self._failures: dict[Source, NetworkError] = {}
+        self._outages = net.Outages()
         self._turn = threading.Lock()
 
     def offers(self, source: Source, platform: Platform, python: str, cuda: str) -> list[Offer]:
@@ -56,17 +56,16 @@ class Catalog:
         key = (source, platform, python, cuda if source == "pytorch" else "")
         with self._turn:
             if key not in self._offers:
-                self._offers[key] = self._asking(
-                    source, lambda: self._list(source, platform, python, cuda)
-                )
+                with self._outages.asking(source):
+                    self._offers[key] = self._list(source, platform, python, cuda)
         return self._offers[key]
 
     def pythons(self, source: Source, platform: Platform, cuda: str) -> set[str]:
         """Every Python that some build names."""
-        if source == "conda-forge":
-            return {offer.python for offer in self._asking(source, lambda: self._conda(platform))}
-        files = self._asking(source, lambda: self._files(source, cuda))
-        return {python for file in files for python in wheel_pythons(file)}
+        with self._outages.asking(source):
+            if source == "conda-forge":
+                return {offer.python for offer in self._conda(platform)}
+            return {python for file in self._files(source, cuda) for python in wheel_pythons(file)}
 
     def variant(self, source: Source, offer: Offer) -> str:
         """The variant, read from the wheel itself where its name and folder don't tell."""
@@ -80,19 +79,9 @@ class Catalog:
                     return MALFORMED
                 if "torch/version.py" not in names:
                     raise ToolError("it holds no torch/version.py", where=offer.file.filename)
-                found = _CUDA_LINE.search(read_entry(archive, "torch/version.py"))
-            return variant_of_cuda(found[1] if found else None)
+                return str(variant_of_build(build_strings(read_entry(archive, "torch/version.py"))))
 
-        return remembered("variants", offer.file.sha256 or offer.file.url, str, read)
-
-    def _asking(self, source: Source, ask: Callable[[], Value]) -> Value:
-        # Without this, each of a thousand requests would wait out its own retries.
-        if source not in self._failures:
-            try:
-                return ask()
-            except NetworkError as error:
-                self._failures[source] = error
-        raise self._failures[source]
+        return remembered("accelerators", offer.file.sha256 or offer.file.url, str, read)
 
     def _list(self, source: Source, platform: Platform, python: str, cuda: str) -> list[Offer]:
         if source == "conda-forge":
@@ -176,7 +165,8 @@ def variant_in_address(file: DistFile) -> str | None:
 def _is_plain_build(file: DistFile) -> bool:
     tag = variant_in_address(file)
     folder = file.url.rsplit("/", 2)[-2]
-    return not _OTHER_FOLDER.fullmatch(folder) and (not tag or bool(re.fullmatch(_VARIANT, tag)))
+    names = [tag, folder if _VARIANT_FOLDER.fullmatch(folder) else None]
+    return all(map(names_probed_variant, filter(None, names)))
 
 
 def _page(mirrors: Mirrors, variant: str, refresh: bool) -> list[DistFile]:
@@ -194,7 +184,7 @@ def _folders(mirrors: Mirrors) -> list[str]:
             if error.status != HTTPStatus.NOT_FOUND:
                 raise
             listing = ""
-    return sorted(set(re.findall(rf"\b({_VARIANT})/", listing)))
+    return sorted(set(filter(names_probed_variant, re.findall(rf"\b({VARIANT})/", listing))))
 
 
 def conda_offers(platform: Platform, mirrors: Mirrors, *, refresh: bool = False) -> list[Offer]:

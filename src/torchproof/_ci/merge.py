@@ -21,13 +21,14 @@ from torchproof._ci.schedule import (
 from torchproof._config.load import load_config
 from torchproof._errors import ExitCode, InputError, worst
 from torchproof._model.config import Config
-from torchproof._model.result import FAILURES, CellResult, Run, strength
+from torchproof._model.result import Run
 from torchproof._model.table import summarise
 from torchproof._records.facts import add_facts, read_facts
 from torchproof._records.runs import read_run, read_runs, write_run
 from torchproof._report.changes import changes_as_markdown
 from torchproof._report.markdown import escape
 from torchproof._report.report import write_report
+from torchproof._run.policy import judge
 from torchproof._table.diff import Change, compare
 
 # With the diff's own cap, these keep a summary within GitHub's 1 MiB.
@@ -62,18 +63,15 @@ def merge_shards() -> Merged:
     earlier = _record([run for of_job in runs.values() for run in of_job], schedule, shared.reports)
     remarks = [*schedule.remarks, *(gap for job in runs for gap in _gaps(job, runs[job]))]
     changes: list[Change] = []
-    codes = []
     for name, config in configs.items():
         own = [run for job in runs if job.config == name for run in runs[job]]
         changed = list(_changes(earlier, own))
-        if config.fail_on != "never" and any(change.kind == "regression" for change in changed):
-            codes.append(ExitCode.PROBLEM_FOUND)
-        remarks += _verdicts(config, own)
+        remarks += _verdicts(config, own, changed)
         changes += changed
     table = write_report(shared, site=True)
     label = f"{schedule.planned:%Y%m%dT%H%M%SZ}"
     history.bundle_next_commit(records, parent, f"Record the run {label}", BUNDLE)
-    status = worst([*codes, *(remark.code for remark in remarks)])
+    status = worst(remark.code for remark in remarks)
     reported = f"Shards that reported: {sum(map(bool, runs.values()))} of {len(runs)}."
     parts = [f"## torchproof: {_STATUS[status]}", f"{reported} {escape(summarise(table))}"]
     parts += [*_sections(remarks), changes_as_markdown(list(dict.fromkeys(changes)), label)]
@@ -105,7 +103,7 @@ def _handed_in(job: Job) -> Iterator[Run]:
 
 def _record(new: Sequence[Run], schedule: Schedule, reports: Path) -> list[Run]:
     """Returns the runs from before this one, which are the same if the merge is repeated."""
-    known = {run.id: run for run in read_runs(reports)}
+    known = {run.id: run for run in read_runs(reports, set_aside_damaged=True)}
     for run in new:
         if known.pop(run.id, None) is None:  # a shard may not rewrite history
             write_run(reports, run)
@@ -136,29 +134,13 @@ def _changes(earlier: Sequence[Run], runs: Sequence[Run]) -> Iterator[Change]:
             yield replace(change, summary=change.summary + _on_cards(joined))
 
 
-def _verdicts(config: Config, runs: Sequence[Run]) -> Iterator[SummaryLine]:
-    best: dict[str, int] = defaultdict(int)
-    for run in runs:
-        for result in run.cells:
-            name = result.id + _on_cards(run)
-            best[result.id] = max(best[result.id], strength(result.evidence))
-            if failed := [probe.name for probe in result.probes if probe.outcome in FAILURES]:
-                code = ExitCode.PROBLEM_FOUND if config.fail_on == "failure" else ExitCode.OK
-                heading = f'Failing cells (fail-on = "{config.fail_on}")'
-                yield SummaryLine(heading, f"{name}: {', '.join(failed)}", code)
-            if trouble := _trouble(result):
-                yield SummaryLine("Not fully tested", f"{name}: {trouble}", ExitCode.COULD_NOT_WORK)
-    for cell, evidence in best.items():
-        if strength("cpu") <= evidence < strength(config.require):
-            text = f'{cell}: no runner gave the "{config.require}" evidence that is required'
-            yield SummaryLine("Not fully tested", text, ExitCode.COULD_NOT_WORK)
-
-
-def _trouble(result: CellResult) -> str:
-    errors = [f"{p.name}: {p.reason}" for p in result.probes if p.outcome == "error"]
-    if errors or result.verdict == "untested":
-        return result.note or "; ".join(errors) or "no probe ran"
-    return ""
+def _verdicts(
+    config: Config, runs: Sequence[Run], changes: Sequence[Change]
+) -> Iterator[SummaryLine]:
+    for each in judge(config, runs, changes):
+        failing = f'Failing cells (fail-on = "{config.fail_on}")'
+        heading = failing if each.ground == "failed" else "Not fully tested"
+        yield SummaryLine(heading, f"{each.cell}{_on_cards(each.run)}: {each.text}", each.code)
 
 
 def _on_cards(run: Run) -> str:

@@ -1,7 +1,7 @@
 """Shares cells out among runners, and hands that schedule from one job to the next."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated
@@ -9,6 +9,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
+from torchproof._catalog.selection import shard
 from torchproof._errors import ExitCode, InputError, suggest
 from torchproof._model import platform
 from torchproof._model.cell import Cell
@@ -29,7 +30,6 @@ HOSTED = {
     platform.MACOS_INTEL: "macos-15-intel",
 }
 
-Split = Callable[[Sequence[Cell], int, int], list[Cell]]
 
 FOLDER = Path("torchproof-ci")
 SCHEDULE = FOLDER / "plan" / "schedule.json"
@@ -76,9 +76,7 @@ def read_runners(gpu_runners: str) -> list[Runner]:
     return list(dict.fromkeys(runners))
 
 
-def fan_out(
-    cells: Mapping[str, Sequence[Cell]], runners: Sequence[Runner], split: Split
-) -> list[Job]:
+def fan_out(cells: Mapping[str, Sequence[Cell]], runners: Sequence[Runner]) -> list[Job]:
     """`cells` are by config. Jobs grow beyond CELLS_A_JOB where there would be too many."""
     lots = [
         (config, runner, taken)
@@ -95,7 +93,7 @@ def fan_out(
     jobs: list[Job] = []
     for config, runner, taken in lots:
         count = math.ceil(len(taken) / size)
-        for part in filter(None, (split(taken, n + 1, count) for n in range(count))):
+        for part in filter(None, (shard(taken, n + 1, count) for n in range(count))):
             name = f"{len(jobs) + 1}-{runner.platform}{'-gpu' if runner.gpu else ''}"
             jobs.append(Job(name, config, runner, tuple(cell.id for cell in part)))
     return jobs

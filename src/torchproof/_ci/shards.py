@@ -8,7 +8,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from torchproof._catalog.selection import shard
 from torchproof._ci import history
 from torchproof._ci.history import CarriedFiles
 from torchproof._ci.schedule import (
@@ -27,6 +26,7 @@ from torchproof._lock.lock import Locked, LockOptions, lock_cells, lock_state
 from torchproof._lock.plan import Plan, make_plan, stored_plan
 from torchproof._model.cell import Cell
 from torchproof._model.config import Config
+from torchproof._run.policy import failure_code
 from torchproof._run.run import RunOptions, RunOutcome, run_matrix
 from torchproof._system.files import relative
 from torchproof._system.redact import publishable
@@ -47,7 +47,7 @@ def plan_schedule(paths: Sequence[Path | None], gpu_runners: str) -> Schedule:
     remarks = [remark for name, config in configs.items() for remark in _relock(name, config)]
     cells: dict[str, list[Cell]] = {name: _locked_cells(config) for name, config in configs.items()}
     records.pack_locks(LOCKS)
-    schedule = Schedule(planned, commit, list(configs), fan_out(cells, runners, shard), remarks)
+    schedule = Schedule(planned, commit, list(configs), fan_out(cells, runners), remarks)
     write_schedule(schedule)
     return schedule
 
@@ -84,8 +84,8 @@ def _status(config: Config, result: Locked, error: TorchproofError) -> ExitCode:
     """A conflict is the cell's failure, and a regression if the cell could be locked before."""
     if error.exit_code == ExitCode.COULD_NOT_WORK:
         return error.exit_code
-    regressed = config.fail_on == "regression" and result.path.exists()
-    return error.exit_code if regressed or config.fail_on == "failure" else ExitCode.OK
+    counts = failure_code(config.fail_on, regressed=result.path.exists()) != ExitCode.OK
+    return error.exit_code if counts else ExitCode.OK
 
 
 def _remark(subject: str, error: TorchproofError, code: ExitCode) -> SummaryLine:

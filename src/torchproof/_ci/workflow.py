@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import json
-import os
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,13 +11,13 @@ from pathlib import Path
 
 import jinja2
 import msgspec
-from msgspec import Struct
+from packaging.direct_url import DirectUrl, DirectUrlValidationError
 
 from torchproof._ci.history import BRANCH, CarriedFiles
 from torchproof._config.load import holds_config, load_config
 from torchproof._errors import InputError
 from torchproof._project.init import write_starting_config
-from torchproof._system.files import read_text, relative, shown, write_atomic
+from torchproof._system.files import read_text, refuse_foreign, relative, write_atomic
 from torchproof._system.redact import hide_secrets, without_credentials
 
 WORKFLOW = Path(".github", "workflows", "torchproof.yml")
@@ -32,7 +31,7 @@ class Written:
 
 def write_workflow(config_paths: Sequence[Path], files: Sequence[Path]) -> Written:
     root = _repository_root()
-    check_replaceable(root / WORKFLOW)
+    _refuse_edited(root / WORKFLOW)
     paths = config_paths or [_default_config()]
     source = install_source(root)
     text = format_workflow([relative(path, root) for path in paths], source)
@@ -77,13 +76,9 @@ def format_workflow(configs: Sequence[str], source: str | None) -> str:
     return _signature(body) + "\n" + body
 
 
-def check_replaceable(path: Path) -> None:
-    if not os.path.lexists(path):
-        return
-    first, _, body = read_text(path).partition("\n")
-    if first != _signature(body):
-        cause = "it was edited, or torchproof didn't write it; it is left as it is"
-        raise InputError(cause, where=shown(path), remedy="Move it away to get a new one.")
+def _refuse_edited(path: Path) -> None:
+    body = read_text(path).partition("\n")[2] if path.is_file() else ""
+    refuse_foreign(path, _signature(body), "Move it away to get a new one.")
 
 
 def _signature(body: str) -> str:
@@ -93,24 +88,6 @@ def _signature(body: str) -> str:
 
 def _source_expression(source: str) -> str:
     return "${{ vars.TORCHPROOF_SOURCE || '" + source.replace("'", "''") + "' }}"
-
-
-class _Vcs(Struct):
-    vcs: str
-    commit_id: str
-
-
-class _Archive(Struct):
-    hashes: dict[str, str] = {}
-
-
-class _DirectUrl(Struct):
-    """PEP 610's record of where a package was installed from."""
-
-    url: str
-    vcs_info: _Vcs | None = None
-    archive_info: _Archive = msgspec.field(default_factory=_Archive)
-    subdirectory: str = ""
 
 
 def install_source(repository: Path) -> str | None:
@@ -124,16 +101,16 @@ def install_source(repository: Path) -> str | None:
 
 def source_of(direct_url: str) -> str | None:
     try:
-        origin = msgspec.json.decode(direct_url, type=_DirectUrl)
-    except msgspec.DecodeError:
+        origin = DirectUrl.from_dict(msgspec.json.decode(direct_url, type=dict))
+    except (msgspec.DecodeError, DirectUrlValidationError):
         return None
     url = without_credentials(origin.url)
     if not url.startswith("https://") or hide_secrets(url) != url:
         return None
     if origin.vcs_info:
         url = f"{origin.vcs_info.vcs}+{url}@{origin.vcs_info.commit_id}"
-    options = {"sha256": origin.archive_info.hashes.get("sha256")}
-    options["subdirectory"] = origin.subdirectory
+    hashes = (origin.archive_info and origin.archive_info.hashes) or {}
+    options = {"sha256": hashes.get("sha256"), "subdirectory": origin.subdirectory}
     fragment = "&".join(f"{key}={value}" for key, value in options.items() if value)
     return f"{url}#{fragment}" if fragment else url
 

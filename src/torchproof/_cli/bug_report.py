@@ -9,6 +9,7 @@ from torchproof import __version__
 from torchproof._cli.output import printable
 from torchproof._doctor.doctor import Checkup
 from torchproof._model.result import FAILURES
+from torchproof._model.variant import variant_named
 from torchproof._system.redact import publishable
 
 _ANY_HOME = re.compile(r"(?i)(?<![\w.~>])(?:/home/|/Users/|[a-z]:\\+Users\\+)[^/\\\s:;'\"]+")
@@ -21,7 +22,8 @@ _HOST_CHECKS = {
 
 def overview(checkup: Checkup) -> list[str]:
     environment, host = checkup.environment, checkup.host
-    build = f"CUDA {environment.cuda}" if environment.cuda else "no CUDA"
+    variant = variant_named(environment.variant or "cpu")
+    build = "no CUDA" if variant.is_cpu else variant.label
     cards = ", ".join(f"{n} x {name}" for name, n in Counter(g.name for g in host.gpus).items())
     driver = f", driver {host.driver}" if host.driver else ""
     emulator = f", under {host.emulator}" if host.emulator else ""

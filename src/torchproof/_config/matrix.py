@@ -16,6 +16,7 @@ from torchproof._errors import InputError
 from torchproof._model import spelling
 from torchproof._model.config import Exclusion, Request
 from torchproof._model.platform import host_platform
+from torchproof._model.variant import names_probed_variant
 
 MAX_REQUESTS = 50_000
 
@@ -104,7 +105,7 @@ def _with_local_tag_as_variant(request: Request, table: Section) -> Request:
     torch, _, tag = (request.torch or "").partition("+")
     if not tag:
         return request
-    if not re.fullmatch(r"cpu|cu\d{2,3}", tag):
+    if not names_probed_variant(tag):
         raise table.error("torch", f'"+{tag}" is no CPU or CUDA build', "Remove it, or use +cu118.")
     return replace(request, torch=torch, cuda=tag, source=request.source or "pytorch")
 

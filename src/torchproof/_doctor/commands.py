@@ -12,6 +12,7 @@ from uv import find_uv_bin
 from torchproof._doctor.inventory import Package
 from torchproof._index.settings import PYTORCH_INDEX
 from torchproof._model.platform import Os
+from torchproof._model.variant import variant_in_tag
 
 # New values of variables; None unsets one.
 Assignments = Mapping[str, str | None]
@@ -89,7 +90,5 @@ def pin(package: Package) -> str:
 
 def index_of(package: Package) -> Sequence[str]:
     """The arguments that reach a build such as 2.1.2+cu118, which only the PyTorch index has."""
-    variant = package.version.partition("+")[2]
-    if not re.fullmatch(r"cpu|cu\d+|rocm[\d.]+|xpu", variant):
-        return ()
-    return ("--index-url", f"{PYTORCH_INDEX}/{variant}")
+    variant = variant_in_tag(package.version)
+    return ("--index-url", f"{PYTORCH_INDEX}/{variant}") if variant else ()

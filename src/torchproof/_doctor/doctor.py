@@ -38,6 +38,7 @@ class Examined(Struct, frozen=True):
     python: str
     torch: str | None
     cuda: str | None
+    variant: str | None
     packages: dict[str, str]  # those that bear on torch
     libraries: tuple[LoadedLibrary, ...]
 
@@ -97,7 +98,8 @@ def _examined(subject: Subject, libraries: tuple[LoadedLibrary, ...]) -> Examine
         environment.kind,
         subject.interpreter.version,
         subject.torch_version or None if has_torch else None,
-        subject.cuda or None if has_torch else None,
+        subject.variant.cuda if has_torch else None,
+        str(subject.variant) if has_torch and subject.torch_version else None,
         dict(sorted({package.name: package.version for package in packages}.items())),
         libraries,
     )

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Literal
 
 import msgspec
+from packaging.direct_url import DirectUrl, DirectUrlValidationError
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
@@ -171,8 +172,7 @@ def _wheel_package(distribution: PathDistribution, path: Path) -> Package:
     metadata = distribution.metadata
     if "Name" not in metadata or "Version" not in metadata:
         raise ValueError(path)
-    origin = json.loads(distribution.read_text("direct_url.json") or "{}")
-    source = local_path(origin["url"]) if "dir_info" in origin else None
+    source, editable = _project_of(distribution)
     rows = list(csv.reader((distribution.read_text("RECORD") or "").splitlines()))
     binaries = {
         Path(os.path.normpath(path.parent / row[0])): int(row[-1]) if row[-1].isdigit() else None
@@ -180,7 +180,6 @@ def _wheel_package(distribution: PathDistribution, path: Path) -> Package:
         if row and _BINARY.search(row[0])
     }
     # Eggs and editable installs don't list their compiled files.
-    editable = bool(source and origin["dir_info"].get("editable"))
     roots = [source, source / "src"] if source and editable else [] if rows else [path.parent]
     for top in filter(str.isidentifier, (distribution.read_text("top_level.txt") or "").split()):
         for root in roots:
@@ -190,3 +189,12 @@ def _wheel_package(distribution: PathDistribution, path: Path) -> Package:
     return Package(
         name, metadata["Version"], "pip", path, requires, binaries, source=source, editable=editable
     )
+
+
+def _project_of(distribution: PathDistribution) -> tuple[Path | None, bool]:
+    """The folder that it was built from, where that is recorded, and whether it is editable."""
+    with contextlib.suppress(ValueError, DirectUrlValidationError):
+        origin = DirectUrl.from_dict(json.loads(distribution.read_text("direct_url.json") or "{}"))
+        if origin.dir_info and (folder := local_path(origin.url)):
+            return folder, bool(origin.dir_info.editable)
+    return None, False

@@ -109,7 +109,7 @@ def _search(subject: Subject) -> Search:
     if subject.host.os == "macos":
         return MacSearch(subject.variables)
     python, variables = subject.interpreter, subject.variables
-    toolkit = variables.get(f"CUDA_PATH_V{subject.cuda.replace('.', '_')}")
+    toolkit = variables.get(f"CUDA_PATH_V{subject.variant.version.replace('.', '_')}")
     folders = [
         subject.torch_folder / "lib",
         *(Path(prefix, "Library", "bin") for prefix in (python.prefix, python.base_prefix)),

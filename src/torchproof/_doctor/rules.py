@@ -2,10 +2,10 @@
 
 import re
 from functools import cache
-from importlib.resources import files
 
-import msgspec.toml
 from msgspec import Struct
+
+from torchproof._system.files import read_data
 
 _TORCH_LIBRARY = re.compile(r"(?i)(lib)?(c10|torch|caffe2)(_[a-z0-9_]+)?\.(so|dll|dylib)")
 _DRIVER_LIBRARY = re.compile(r"(?i)libcuda\.so|libnvidia-|nvcuda\.dll|nvml\.dll")
@@ -37,8 +37,7 @@ class Rules(Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
 
 @cache
 def rules() -> Rules:
-    data = files(__package__).joinpath("rules.toml").read_bytes()
-    return msgspec.toml.decode(data, type=Rules)
+    return read_data(__package__, "rules.toml", Rules)
 
 
 @cache

@@ -17,15 +17,11 @@ from torchproof._doctor.inventory import (
 )
 from torchproof._doctor.linking.reading import read_binary
 from torchproof._doctor.rules import is_torch_library, is_torch_symbol
+from torchproof._knowledge.companions import TORCH_NAMES
 from torchproof._model.host import Environment, Host
 from torchproof._model.result import FAILURES, Finding, ProbeResult
-
-_SYSTEMS = {
-    "linux": ("linux", "Linux", "posix"),
-    "windows": ("win32", "Windows", "nt"),
-    "macos": ("darwin", "Darwin", "posix"),
-}
-_TORCH_PACKAGES = ("torch", "pytorch", "libtorch")  # the last two are conda's
+from torchproof._model.variant import Variant, build_strings, variant_of_build
+from torchproof._model.wheels import Target
 
 
 @dataclass(frozen=True)
@@ -60,15 +56,8 @@ class Subject:
     @cached_property
     def inventory(self) -> Inventory:
         python = self.interpreter
-        platform, system, os_name = _SYSTEMS[self.host.os]
-        markers = {
-            "python_version": python.minor,
-            "python_full_version": python.version,
-            "platform_machine": python.machine,
-            "sys_platform": platform,
-            "platform_system": system,
-            "os_name": os_name,
-        }
+        own = {"python_full_version": python.version, "platform_machine": python.machine}
+        markers = Target(python.minor, self.host.platform).markers | own
         sites = [Path(entry) for entry in python.path]
         base = Path(python.base_prefix)
         inherits = any(site.name == "site-packages" and site.is_relative_to(base) for site in sites)
@@ -88,7 +77,7 @@ class Subject:
         """The package whose files `import torch` runs."""
         here = [
             package
-            for package in self.inventory.named("torch", "pytorch")
+            for package in self.inventory.named(*TORCH_NAMES)
             if package.record.parent == self.torch_folder.parent
             or any(path.is_relative_to(self.torch_folder) for path in package.binaries)
         ]
@@ -99,18 +88,17 @@ class Subject:
     def torch_needs(self) -> list[Need]:
         return self.inventory.needs(self.torch) if self.torch else []
 
-    @cached_property
+    @property
     def torch_version(self) -> str:
-        return self._version_file("__version__")
+        return self._build_strings.get("__version__", "")
 
     @property
     def torch_release(self) -> str:
         return release(self.torch_version)
 
-    @cached_property
-    def cuda(self) -> str:
-        """The CUDA release that torch was built for; empty for any other build."""
-        return ".".join(self._version_file("cuda").split(".")[:2])
+    @property
+    def variant(self) -> Variant:
+        return variant_of_build(self._build_strings)
 
     @cached_property
     def companions(self) -> dict[Package, list[Path]]:
@@ -118,7 +106,8 @@ class Subject:
         found = {
             package: [path for path in package.binaries if _links_to_torch(path)]
             for package in self.inventory.packages
-            if package.name not in _TORCH_PACKAGES and not package.name.startswith("nvidia-")
+            if package.name not in (*TORCH_NAMES, "libtorch")
+            and not package.name.startswith("nvidia-")
             if self.inventory.named(package.name)[0] is package
         }
         return {package: paths for package, paths in found.items() if paths}
@@ -154,9 +143,9 @@ class Subject:
         except OSError:
             return ""
 
-    def _version_file(self, name: str) -> str:
-        found = re.search(rf"(?m)^{name}\b[^=\n]*= *['\"]([^'\"]+)", self.torch_file("version.py"))
-        return found[1] if found else ""
+    @cached_property
+    def _build_strings(self) -> dict[str, str]:
+        return build_strings(self.torch_file("version.py"))
 
 
 def release(version: str) -> str:

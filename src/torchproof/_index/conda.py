@@ -19,9 +19,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from torchproof._errors import NetworkError
 from torchproof._index import settings
-from torchproof._model.cell import variant_of_cuda
 from torchproof._model.config import Mirrors
 from torchproof._model.lock import CondaPin
+from torchproof._model.variant import CPU, variant_of_cuda
 from torchproof._system import process
 from torchproof._system.files import decode_text, work_dir
 from torchproof._system.redact import hide_secrets, without_credentials
@@ -190,10 +190,13 @@ def public_url(url: str) -> str:
 
 
 def variant_of(record: "RepoDataRecord") -> str:
-    """The CUDA that a build of pytorch or libtorch was compiled with."""
+    """The variant of a build of pytorch or libtorch."""
     if found := re.search(r"cuda(\d+)\.?(\d)(?![\d.])", str(record.build)):
         return f"cu{found[1]}{found[2]}"
-    return variant_of_cuda(_lowest_version(record, CUDA_RUNTIMES))
+    if cuda := _lowest_version(record, CUDA_RUNTIMES):
+        return str(variant_of_cuda(cuda))
+    found = re.search(r"rocm[\d.]*|xpu", str(record.build))
+    return found[0] if found else str(CPU)
 
 
 def python_of(record: "RepoDataRecord") -> str | None:

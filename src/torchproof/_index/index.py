@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urldefrag, urljoin, urlsplit
+from urllib.parse import urldefrag, urljoin, urlsplit
 
 import msgspec
 import requests
@@ -18,7 +18,7 @@ from torchproof._errors import NetworkError
 from torchproof._index import net, settings
 from torchproof._index.remote_zip import open_zip, read_entry
 from torchproof._model.config import Mirrors
-from torchproof._model.wheels import DistFile
+from torchproof._model.wheels import DistFile, filename_in
 from torchproof._system import process
 from torchproof._system.memo import remembered
 from torchproof._system.redact import hide_secrets, without_credentials
@@ -182,7 +182,7 @@ def _parse_html(body: bytes, base: str) -> list[DistFile]:
         url, fragment = urldefrag(link.url)
         files.append(
             DistFile(
-                unquote(urlsplit(url).path.rpartition("/")[2]),
+                filename_in(url),
                 without_credentials(url),
                 fragment.removeprefix("sha256=") if fragment.startswith("sha256=") else "",
                 uploaded=link.get_str_attrib("data-upload-time") or "",

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 from urllib.parse import urlsplit
@@ -35,6 +35,23 @@ class RefusedError(NetworkError):
         remedy = "Check the credentials for this index." if status in (401, 403) else ""
         super().__init__(f"the server answered {status}", where=hide_secrets(url), remedy=remedy)
         self.status = status
+
+
+class Outages:
+    """Stops asking a source after its first failure, since each costs seconds of retries."""
+
+    def __init__(self) -> None:
+        self.errors: dict[str, NetworkError] = {}
+
+    @contextlib.contextmanager
+    def asking(self, source: str) -> Iterator[None]:
+        if source in self.errors:
+            raise self.errors[source]
+        try:
+            yield
+        except NetworkError as error:
+            self.errors.setdefault(source, error)
+            raise
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import struct
 from zipfile import ZipInfo
 
 from torchproof._inspect.contents import Contents
+from torchproof._knowledge.gpu_fit import archs_in
 
 _ARCH = r"(?:sm|compute)_\d+[af]?"
 # In torch 2.8 and 2.9 no zero byte comes before the list, so only a lone name must have one.
@@ -31,7 +32,7 @@ def _compiler_flags(wheel: Contents) -> str:
     """From torch 1.1, a header records the flags that nvcc was given."""
     header = wheel.text(r"torch/(lib/)?include/ATen/cuda/CUDAConfig\.h")
     flags = "".join(re.findall(r"#define NVCC_FLAGS_EXTRA (.*)", header))
-    return " ".join(re.findall(rf"(?<!arch=){_ARCH}", flags))
+    return " ".join(archs_in(flags))
 
 
 def _arch_string(wheel: Contents, entry: ZipInfo) -> str:

@@ -8,17 +8,15 @@ import zlib
 from collections.abc import Sequence
 from concurrent.futures import as_completed
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
 from torchproof._errors import NetworkError, ToolError
 from torchproof._index import net
 from torchproof._index.index import pypi_index, pytorch_index
 from torchproof._inspect.wheel import inspect_wheel
 from torchproof._model.build import BuildFacts
-from torchproof._model.cell import Source
 from torchproof._model.config import Mirrors
 from torchproof._model.lock import Lock, Pin
-from torchproof._model.wheels import DistFile
+from torchproof._model.wheels import DistFile, filename_in
 from torchproof._records.facts import add_facts, read_facts
 from torchproof._system import process
 from torchproof._system.memo import remembered
@@ -69,16 +67,16 @@ def _inspect_and_save(
                     log.info("inspected %d of %d", len(found), len(missing))
     finally:
         add_facts(reports, found)
-    for source, error in inspector.unreachable.items():
+    for source, error in inspector.outages.errors.items():
         log.warning("some wheels from %s stay uninspected: %s", source, error)
     return found
 
 
 class _Inspector:
-    """Stops asking a source after its first failure, since each costs seconds of retries."""
+    """Finds and reads locked wheels. One that is gone or damaged is no outage of its source."""
 
     def __init__(self, mirrors: Mirrors) -> None:
-        self.unreachable: dict[Source, NetworkError] = {}
+        self.outages = net.Outages()
         self._pypi, self._pytorch = pypi_index(mirrors), pytorch_index(mirrors)
         self._listing = threading.Lock()
 
@@ -86,28 +84,25 @@ class _Inspector:
         try:
             return remembered("inspected", pin.hashes[0], BuildFacts, lambda: self._read(lock, pin))
         except (ToolError, OSError) as error:
-            if isinstance(error, NetworkError) and not _concerns_one_wheel(error):
-                self.unreachable.setdefault(lock.cell.source, error)
-            else:
+            if not isinstance(error, NetworkError):
                 log.warning("%s stays uninspected: %s", lock.cell.id, error)
             return None
 
     def _read(self, lock: Lock, pin: Pin) -> BuildFacts:
-        self._raise_if_unreachable(lock.cell.source)
-        if pin.url:
-            file = DistFile(unquote(urlsplit(pin.url).path.rpartition("/")[2]), pin.url)
-            return inspect_wheel(self._pytorch.address(file), file.filename)
-        file = self._find(lock, pin)
-        return inspect_wheel(self._pypi.address(file), file.filename)
+        index = self._pytorch if pin.url else self._pypi
+        file = DistFile(filename_in(pin.url), pin.url) if pin.url else self._find(lock, pin)
+        with self.outages.asking(lock.cell.source):
+            try:
+                return inspect_wheel(index.address(file), file.filename)
+            except NetworkError as error:
+                if _concerns_one_wheel(error):
+                    raise ToolError(error.cause, where=error.where) from None
+                raise
 
     def _find(self, lock: Lock, pin: Pin) -> DistFile:
-        with self._listing:  # so that one thread fails, and the others need not
-            self._raise_if_unreachable(lock.cell.source)
-            try:
-                files = self._pypi.files("torch")
-            except NetworkError as error:
-                self.unreachable.setdefault(lock.cell.source, error)
-                raise
+        # In turn, so that one thread fails and the others need not.
+        with self._listing, self.outages.asking(lock.cell.source):
+            files = self._pypi.files("torch")
         # Where the index gives no hashes, learning one costs a download: try likely files only.
         python = lock.cell.python.replace(".", "")
         hints = (f"torch-{pin.version}-", f"-cp{python}-", _TAG_WORDS[lock.cell.os])
@@ -116,10 +111,6 @@ class _Inspector:
             if (file.sha256 or (likely and self._pypi.sha256(file))) == pin.hashes[0]:
                 return file
         raise ToolError(f"the index no longer lists the locked wheel of torch {pin.version}")
-
-    def _raise_if_unreachable(self, source: Source) -> None:
-        if error := self.unreachable.get(source):
-            raise NetworkError(error.cause)
 
 
 def _concerns_one_wheel(error: NetworkError) -> bool:

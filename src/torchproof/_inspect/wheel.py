@@ -1,20 +1,19 @@
 """One wheel's facts."""
 
-import re
-
 from torchproof._index.remote_zip import open_zip
 from torchproof._inspect.archs import read_archs
 from torchproof._inspect.contents import Contents
 from torchproof._inspect.glibc import read_glibc
 from torchproof._inspect.nvidia import read_cudnn, read_nccl
 from torchproof._model.build import BuildFacts
+from torchproof._model.variant import build_strings, variant_of_build
 
 
 def inspect_wheel(url: str, filename: str) -> BuildFacts:
     """Raises NetworkError where the wheel can't be read."""
     with open_zip(url) as (archive, remote):
         wheel = Contents(archive, remote)
-        cuda = _read_cuda(wheel)
+        cuda = variant_of_build(build_strings(wheel.text(r"torch/version\.py"))).cuda
         has_cuda = bool(cuda or wheel.entries(r"torch/lib/(lib)?c10_cuda\.(so|dll)"))
         # One METADATA may serve every platform, and only on Linux does it bring libraries.
         on_linux = "linux" in filename.rpartition("-")[2]
@@ -30,9 +29,3 @@ def inspect_wheel(url: str, filename: str) -> BuildFacts:
             glibc=read_glibc(wheel, filename),
             bytes_read=remote.bytes_read,
         )
-
-
-def _read_cuda(wheel: Contents) -> str | None:
-    source = wheel.text(r"torch/version\.py")
-    version = re.search(r"""^cuda\b[^=\n]*= *['"](\d+\.\d+)""", source, re.MULTILINE)
-    return version[1] if version else None

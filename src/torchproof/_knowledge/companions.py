@@ -1,22 +1,37 @@
-"""The torchvision and torchaudio that go with each torch. The pairs are in companions.toml."""
+"""Says which packages are tied to torch, and which of their releases goes with each torch."""
 
+from collections.abc import Collection
 from functools import cache
-from importlib.resources import files
 
 import msgspec
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from torchproof._system.files import read_data
+
+TORCH_NAMES = ("torch", "pytorch")  # to pip, and to conda
+
+
+class Companions(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
+    on_pytorch_index: frozenset[str]
+    needs_conda_build: frozenset[str]
+    pairs: dict[str, dict[str, str]]
+
+
+def paired_packages() -> Collection[str]:
+    """Those of which each torch release has one matching release."""
+    return companions().pairs.keys()
+
 
 def companion_version(package: str, torch: str) -> str | None:
     """The release of `package` made for this torch, or None where none is recorded."""
-    pairs = _pairs().get(canonicalize_name(package), {})
+    pairs = companions().pairs.get(canonicalize_name(package), {})
     return next((paired for known, paired in pairs.items() if _same(known, torch)), None)
 
 
 def torch_versions_for(package: str, version: str) -> tuple[str, ...]:
     """The torch releases that this release of `package` is recorded for, oldest first."""
-    pairs = _pairs().get(canonicalize_name(package), {})
+    pairs = companions().pairs.get(canonicalize_name(package), {})
     return tuple(torch for torch, paired in pairs.items() if _same(paired, version))
 
 
@@ -30,6 +45,5 @@ def _same(known: str, given: str) -> bool:
 
 
 @cache
-def _pairs() -> dict[str, dict[str, str]]:
-    data = files(__package__).joinpath("companions.toml").read_bytes()
-    return msgspec.toml.decode(data, type=dict[str, dict[str, str]])
+def companions() -> Companions:
+    return read_data(__package__, "companions.toml", Companions)

@@ -8,6 +8,7 @@ import msgspec.toml
 from msgspec import Struct
 
 from torchproof._model.result import Blame, Finding
+from torchproof._model.variant import Variant
 
 
 class FaultKind(Struct, frozen=True, forbid_unknown_fields=True):
@@ -46,3 +47,9 @@ def finding(
         command=command,
         follows_from=follows_from,
     )
+
+
+def without_cuda(variant: Variant, evidence: Sequence[str]) -> Finding:
+    """The finding for an NVIDIA GPU beside a build of that variant."""
+    other = f"This build of torch is for {variant.label}, so it can't use an NVIDIA GPU."
+    return finding("cpu-only-build", evidence, summary="" if variant.is_cpu else other)

@@ -1,15 +1,17 @@
-"""NVIDIA's cards, toolkits and drivers, and what runs on what. The facts are in hardware.toml."""
+"""Looks up NVIDIA's cards, toolkits and drivers. The facts are in hardware.toml."""
 
 import re
 from collections.abc import Iterator, Sequence
 from functools import cache
-from importlib.resources import files
 from typing import Literal
 
-import msgspec
 from msgspec import Struct
 
 from torchproof._model.platform import Os
+from torchproof._system.files import read_data
+
+# "minor" runs compiled kernels, and may not compile PTX.
+DriverFit = Literal["full", "minor", "too-old"]
 
 # Words that may be left out in front of a model: "3090" and "V100" name a card too.
 SERIES = ("rtx", "gtx", "tesla", "quadro", "jetson")
@@ -74,6 +76,16 @@ def find_gpus(text: str) -> list[str]:
     return list(dict.fromkeys(card for card in cards if card))
 
 
+@cache
+def is_jetson(capability: str) -> bool:
+    cards = [card for card, its in known_gpus().items() if its == capability]
+    return bool(cards) and all(card.startswith("Jetson") for card in cards)
+
+
+def arch_name(capability: str) -> str:
+    return f"sm_{capability.replace('.', '')}"
+
+
 def arch_support(archs: Sequence[str], capability: str) -> Literal["cubin", "ptx"] | None:
     """How a build runs on a GPU: as compiled, after the driver compiles its PTX, or not at all."""
     gpu = _numbers(capability)
@@ -117,19 +129,19 @@ def minimum_driver(cuda: str, os: Os) -> str | None:
     return min(filter(None, [family, shipped_driver(cuda, os)]), key=_numbers, default=None)
 
 
-def driver_fit(cuda: str, driver: str, os: Os) -> Literal["full", "minor", "too-old"] | None:
-    """ "minor" runs cubins, and may not compile PTX. A bare branch, "535", is its newest driver."""
+def driver_fit(cuda: str, driver: str, os: Os) -> DriverFit | None:
     minimum, shipped = minimum_driver(cuda, os), shipped_driver(cuda, os)
     if not minimum or not _numbers(driver):
         return None
-    if not _at_least(driver, minimum):
+    if is_older(driver, minimum):
         return "too-old"
-    return "full" if shipped and _at_least(driver, shipped) else "minor"
+    return "full" if shipped and not is_older(driver, shipped) else "minor"
 
 
-def _at_least(driver: str, needed: str) -> bool:
-    have = _numbers(driver)
-    return have >= _numbers(needed)[: len(have)]
+def is_older(version: str | None, needed: str | None) -> bool:
+    """False where either is unknown. A driver's bare branch, "535", stands for its newest."""
+    have = _numbers(version or "")
+    return have < _numbers(needed or "")[: len(have)]
 
 
 def _numbers(version: str) -> tuple[int, ...]:
@@ -188,5 +200,4 @@ def _cards() -> dict[tuple[str, ...], str]:
 
 @cache
 def _facts() -> _Facts:
-    data = files(__package__).joinpath("hardware.toml").read_bytes()
-    return msgspec.toml.decode(data, type=_Facts)
+    return read_data(__package__, "hardware.toml", _Facts)

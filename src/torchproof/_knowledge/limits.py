@@ -1,14 +1,16 @@
-"""Limits that torch's metadata leaves out; the data is in limits.toml."""
+"""Says which limits apply beside a torch, of those that its metadata leaves out."""
 
 import functools
-from importlib.resources import files
+from collections.abc import Collection
 
 import msgspec
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from torchproof._knowledge.companions import companion_version, paired_packages
 from torchproof._model.cell import Cell, Source
 from torchproof._model.platform import Os
+from torchproof._system.files import read_data
 
 
 class Limit(msgspec.Struct, frozen=True):
@@ -26,27 +28,54 @@ class Limit(msgspec.Struct, frozen=True):
     def requirement(self) -> str:
         return self.package + self.specifier
 
-    def holds_for(self, torch: str, os: Os) -> bool:
-        in_range = SpecifierSet(self.torch).contains(Version(torch).base_version)
-        return in_range and (not self.os or os in self.os)
+    def admits(self, version: str) -> bool:
+        return SpecifierSet(self.specifier).contains(version, prereleases=True)
 
 
 @functools.cache
 def all_limits() -> tuple[Limit, ...]:
-    data = files(__package__).joinpath("limits.toml").read_bytes()
-    return msgspec.toml.decode(data, type=dict[str, tuple[Limit, ...]])["limit"]
+    return read_data(__package__, "limits.toml", dict[str, tuple[Limit, ...]])["limit"]
 
 
-def limits_for(cell: Cell) -> tuple[Limit, ...]:
-    return tuple(
+def limits_for(cell: Cell, packages: Collection[str]) -> list[Limit]:
+    """The limits on a cell that holds these packages. Each binds its package, if that comes."""
+    return [
+        limit
+        for limit in limits_beside(cell.torch, cell.os)
+        if (not limit.sources or cell.source in limit.sources)
+        and (not limit.only_with or limit.only_with in packages)
+    ]
+
+
+def pairings_for(cell: Cell) -> list[Limit]:
+    """Holds each paired package to its release, since old builds of them accept any torch."""
+    torch = Version(cell.torch).base_version
+    pairs = ((package, companion_version(package, torch)) for package in paired_packages())
+    # conda-forge pairs patch releases in its own way; on PyPI, post-releases replaced some.
+    numbers = 2 if cell.source == "conda-forge" else 3
+    return [
+        Limit(
+            package,
+            f"=={'.'.join(version.split('.')[:numbers])}.*",
+            f"the release that goes with torch {torch}",
+            "companions.toml",
+        )
+        for package, version in pairs
+        if version
+    ]
+
+
+def limits_beside(torch: str, os: Os) -> list[Limit]:
+    """For an environment whose source is not known."""
+    release = Version(torch).base_version
+    return [
         limit
         for limit in all_limits()
-        if limit.holds_for(cell.torch, cell.os)
-        and (not limit.sources or cell.source in limit.sources)
-    )
+        if release in SpecifierSet(limit.torch) and (not limit.os or os in limit.os)
+    ]
 
 
-def supports_numpy2(torch: str, os: Os) -> bool:
-    return not any(
-        limit.requirement == "numpy<2" and limit.holds_for(torch, os) for limit in all_limits()
-    )
+def numpy_limit(torch: str, os: Os) -> Limit | None:
+    """The bound on NumPy, for a torch that was built for NumPy 1."""
+    bounds = (limit for limit in limits_beside(torch, os) if limit.specifier)
+    return next((limit for limit in bounds if limit.package == "numpy"), None)

@@ -2,14 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
-from urllib.parse import unquote, urlsplit
+from typing import TYPE_CHECKING, Any
 
 import tomlkit
 from msgspec.structs import replace
+from packaging import pylock
+from packaging.markers import Marker
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from torchproof._errors import InputError, ToolError
+from torchproof._errors import ToolError
 from torchproof._index import conda
 from torchproof._index.conda import pin_of
 from torchproof._index.index import Index, pypi_index
@@ -17,9 +20,9 @@ from torchproof._model.cell import Cell
 from torchproof._model.config import Mirrors
 from torchproof._model.lock import Lock, Pin
 from torchproof._model.platform import CONDA_SUBDIRS
-from torchproof._model.wheels import DistFile, Target, file_version
+from torchproof._model.wheels import DistFile, Target, file_version, filename_in
 from torchproof._system import process
-from torchproof._system.files import read_text, shown, write_atomic
+from torchproof._system.files import refuse_foreign, write_atomic
 from torchproof._system.redact import without_credentials
 
 if TYPE_CHECKING:
@@ -32,12 +35,7 @@ SIGNATURE = "# Exported by torchproof."
 def export_lock(lock: Lock, folder: Path, mirrors: Mirrors) -> Path:
     filename, content = export_text(lock, mirrors)
     path = folder / filename
-    if path.exists() and not read_text(path).startswith(SIGNATURE):
-        raise InputError(
-            "torchproof didn't write this file, and won't replace it",
-            where=shown(path),
-            remedy="Move it away, then export again.",
-        )
+    refuse_foreign(path, SIGNATURE, "Move it away, then export again.")
     write_atomic(path, content)
     return path
 
@@ -87,8 +85,8 @@ def conda_records(lock: Lock, channel: str) -> "list[RepoDataRecord]":
 
 def _files_of(pin: Pin, index: Index, target: Target) -> list[DistFile]:
     if pin.url:
-        filename = unquote(urlsplit(pin.url).path).rpartition("/")[2]
-        return [DistFile(filename, without_credentials(pin.url).partition("#")[0], pin.hashes[0])]
+        url = without_credentials(pin.url).partition("#")[0]
+        return [DistFile(filename_in(url), url, pin.hashes[0])]
     if not (files := _listed(pin, index, target)):
         index.expire(pin.name)
         files = _listed(pin, index, target)
@@ -122,34 +120,29 @@ def pylock_filename(cell: Cell) -> str:
 
 def format_pylock(lock: Lock, files: Mapping[str, Sequence[DistFile]]) -> str:
     target = Target(lock.cell.python, lock.cell.platform).markers
-    marker = " and ".join(
-        f"{key} == '{target[key]}'" for key in ("sys_platform", "platform_machine")
+    conditions = (f"{key} == '{target[key]}'" for key in ("sys_platform", "platform_machine"))
+    document = pylock.Pylock(
+        lock_version=Version("1.0"),
+        created_by="torchproof",
+        requires_python=SpecifierSet(f"=={lock.cell.python}.*"),
+        environments=[Marker(" and ".join(conditions))],
+        packages=[_package(pin, files[pin.name]) for pin in sorted(lock.pins)],
     )
-    return tomlkit.dumps(
-        {
-            "lock-version": "1.0",
-            "created-by": "torchproof",
-            "requires-python": f"=={lock.cell.python}.*",
-            "environments": [marker],
-            "packages": [_package(pin, files[pin.name]) for pin in sorted(lock.pins)],
-        }
+    return tomlkit.dumps(document.to_dict())
+
+
+def _package(pin: Pin, files: Sequence[DistFile]) -> pylock.Package:
+    def place(file: DistFile) -> dict[str, Any]:
+        return {"url": file.url, "size": file.size or None, "hashes": {"sha256": file.sha256}}
+
+    source = next((file for file in files if not file.is_wheel), None)
+    wheels = [pylock.PackageWheel(name=f.filename, **place(f)) for f in files if f.is_wheel]
+    # An archive that was asked for by address need not be named like an sdist.
+    archive, sdist = (source, None) if pin.url else (None, source)
+    return pylock.Package(
+        name=canonicalize_name(pin.name),
+        version=Version(pin.version) if pin.version else None,
+        archive=pylock.PackageArchive(**place(archive)) if archive else None,
+        sdist=pylock.PackageSdist(name=sdist.filename, **place(sdist)) if sdist else None,
+        wheels=wheels or None,
     )
-
-
-def _package(pin: Pin, files: Sequence[DistFile]) -> dict[str, object]:
-    package: dict[str, object] = {"name": pin.name}
-    if pin.version:
-        package["version"] = pin.version
-    if sources := [file for file in files if not file.is_wheel]:
-        # An archive that was asked for by address need not be named like an sdist.
-        package["archive" if pin.url else "sdist"] = _file(sources[0], named=not pin.url)
-    if wheels := [_file(file, named=True) for file in files if file.is_wheel]:
-        package["wheels"] = wheels
-    return package
-
-
-def _file(file: DistFile, *, named: bool) -> dict[str, object]:
-    hashes = tomlkit.inline_table()
-    hashes["sha256"] = file.sha256
-    fields = {"name": named and file.filename, "url": file.url, "size": file.size, "hashes": hashes}
-    return {key: value for key, value in fields.items() if value}

@@ -18,17 +18,11 @@ from torchproof._errors import InputError, TorchproofError
 from torchproof._lock.plan import Plan, describe_files, make_plan
 from torchproof._model.cell import Cell
 from torchproof._model.config import Config, LockerName, Request
-from torchproof._model.lock import Lock, package_moves
-from torchproof._records.locks import (
-    ForeignFileError,
-    NewerLockError,
-    lock_filename,
-    read_lock,
-    write_lock,
-)
+from torchproof._model.lock import Lock, Move, Note, package_moves
+from torchproof._records.locks import NewerLockError, lock_filename, read_lock, write_lock
 from torchproof._resolve.problem import LockJob, Needs
 from torchproof._store.store import Store
-from torchproof._system.files import relative, shown
+from torchproof._system.files import ForeignFileError, relative, shown
 from torchproof._system.process import each
 from torchproof._system.redact import hide_secrets, without_credentials
 
@@ -65,15 +59,15 @@ class Locked:
     path: Path
     lock: Lock | None
     written: bool = False
-    moves: tuple[str, ...] = ()  # against the lock that it replaces
+    moves: tuple[Move, ...] = ()  # against the lock that it replaces
     error: TorchproofError | None = None
 
     @property
-    def remarks(self) -> list[str]:
+    def remarks(self) -> list[Note]:
         if not self.lock:
             return []
-        omitted = [f"left out: {reason}" for reason in self.lock.omitted]
-        return [*self.lock.notes, *omitted, *(f"moved: {move}" for move in self.moves)]
+        omitted = [Note(f"left out: {reason}") for reason in self.lock.omitted]
+        return [*self.lock.notes, *omitted, *(Note(f"moved: {move}") for move in self.moves)]
 
 
 def lock_config(config: Config, options: LockOptions) -> tuple[Plan, list[Locked]]:
@@ -120,35 +114,43 @@ def _locker(state: LockState, chosen: LockerName | None) -> LockerName | None:
 
 def _relock(plan: Plan, sources: "Sources", options: LockOptions, state: LockState) -> Locked:
     config, cell, old = plan.config, state.cell, state.lock
-    stays_put = old is not None and not options.upgrade and not options.as_of
-    kept_date = date.fromisoformat(old.as_of) if old and old.as_of and stays_put else None
-    job = LockJob(
-        cell,
-        Needs(requirements=state.request.requirements),
-        as_of=options.as_of or config.as_of or kept_date,
-        limits=config.limits,
-        locker=_locker(state, options.locker or config.locker),
-        previous=old if stays_put and (config.as_of is None or kept_date == config.as_of) else None,
-    )
     again = f" again: {state.problem}" if state.problem and state.path.exists() else ""
     log.info("locking %s%s", cell.id, again)
     try:
-        lock = sources.lock_request(job, state.request)
+        lock = sources.lock_request(_job(config, state, options), state.request)
         if old:
             sources.refuse_loss_to_an_outage(old, lock)
     except TorchproofError as error:
         return Locked(cell, state.path, None, error=error)
-    lock = replace(
-        lock,
-        owner=owner_name(config),
-        inputs=state.inputs,
-        notes=tuple(map(hide_secrets, lock.notes)),
-        omitted=tuple(map(hide_secrets, lock.omitted)),
-    )
+    lock = _as_stored(lock, config, state)
     write_lock(config.envs, lock)
     before = old or _predecessor(plan, cell)
     moves = package_moves(before.packages, lock.packages) if before else ()
-    return Locked(cell, state.path, lock, written=True, moves=tuple(moves))
+    return Locked(cell, state.path, lock, written=True, moves=moves)
+
+
+def _job(config: Config, state: LockState, options: LockOptions) -> LockJob:
+    """Short of an upgrade, the old lock's date and versions stay."""
+    old = None if options.upgrade or options.as_of else state.lock
+    kept_date = date.fromisoformat(old.as_of) if old and old.as_of else None
+    return LockJob(
+        state.cell,
+        Needs(requirements=state.request.requirements),
+        as_of=options.as_of or config.as_of or kept_date,
+        limits=config.limits,
+        locker=_locker(state, options.locker or config.locker),
+        previous=old if config.as_of in (None, kept_date) else None,
+    )
+
+
+def _as_stored(lock: Lock, config: Config, state: LockState) -> Lock:
+    return replace(
+        lock,
+        owner=owner_name(config),
+        inputs=state.inputs,
+        notes=tuple(note.reworded(hide_secrets) for note in lock.notes),
+        omitted=tuple(note.reworded(hide_secrets) for note in lock.omitted),
+    )
 
 
 def _predecessor(plan: Plan, cell: Cell) -> Lock | None:

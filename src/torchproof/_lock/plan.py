@@ -88,7 +88,7 @@ def describe_files(request: Request) -> str:
     """What a request's own dependency files mean, as canonical text."""
     if not request.from_files:
         return ""
-    from torchproof._lock.sources import describe_inputs
+    from torchproof._project.reading import describe_inputs
 
     return describe_inputs(request)
 
@@ -97,7 +97,7 @@ def mirrors_to_build_from(config: Config) -> Mirrors:
     """With the mirror that a dependency file names: only there are its credentials."""
     if not any(request.from_files for request in config.requests):
         return config.mirrors
-    from torchproof._lock.sources import mirrors_for
+    from torchproof._project.reading import mirrors_for
 
     return mirrors_for(config)
 

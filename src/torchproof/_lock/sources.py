@@ -1,34 +1,31 @@
 """Does all that needs the network to lock: joins the planner, the lockers and the project."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable
 from datetime import date
 
 from msgspec.structs import replace
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
 
 from torchproof._catalog.catalog import Catalog
 from torchproof._catalog.planner import Planner
 from torchproof._errors import InputError, NetworkError
 from torchproof._index import net
-from torchproof._index.index import Index, pypi_index, pytorch_index
+from torchproof._index.index import pypi_index, pytorch_index
 from torchproof._model.cell import Answer
-from torchproof._model.config import Config, LockerName, Mirrors, Request
+from torchproof._model.config import Config, LockerName, Request
 from torchproof._model.lock import Lock
 from torchproof._model.wheels import Target, file_version
 from torchproof._project.cell_notes import note_cell
 from torchproof._project.chooser import Chooser
-from torchproof._project.drafting import draft_for
-from torchproof._project.entries import place_of_note
-from torchproof._project.fitting import apply_limits, fit_to_cell, fit_to_index
-from torchproof._project.reading import canonical_text, read_project
-from torchproof._project.relaxing import note_outcome, settle
-from torchproof._project.releases import Indexes, expanded
+from torchproof._project.entries import Draft, Project
+from torchproof._project.fitting import fitted_draft
+from torchproof._project.reading import mirrors_for, read_project
+from torchproof._project.relaxing import needs_of, note_outcome, settle
+from torchproof._project.releases import Indexes
 from torchproof._project.wishes import wishes_of
 from torchproof._resolve.advice import Adviser
 from torchproof._resolve.finder import Release
-from torchproof._resolve.problem import ConflictError, Locker, LockJob, Problem, Solution
+from torchproof._resolve.problem import ConflictError, Locker, LockJob
 from torchproof._resolve.uv import UvLocker
 from torchproof._resolve.wheel_lock import WheelLocking
 
@@ -42,37 +39,33 @@ class Sources:
         self.planner = Planner(self._catalog, as_of=as_of, name=config.name)
 
     def answer(self, request: Request) -> Answer:
+        """The cells that a request stands for; what it leaves out comes from its files."""
         if not request.from_files:
             return self.planner.answer(request)
-        return answer(request, self.planner, self._uv.solve, self._index)
+        project = read_project(request.from_files)
+        indexes = Indexes(project, self._index, self.planner.as_of)
+        return Chooser(project, request, self.planner, self._uv, indexes).answer()
 
     def lock_request(self, job: LockJob, request: Request) -> Lock:
         """As `lock`, with the request's own files, and with advice after a conflict."""
         _refuse_repositories(job.needs.requirements)
-        tried = [job]
-
-        def lock(attempt: LockJob) -> Lock:
-            tried.append(attempt)
-            return self.lock(attempt)
-
+        draft = Draft()
         try:
             if not request.from_files:
-                return lock(job)
-            return lock_with_files(job, request, lock, self._index)
+                return self.lock(job)
+            project = read_project(request.from_files)
+            indexes = Indexes(project, self._index, job.as_of)
+            draft = fitted_draft(project, job, indexes)
+            return self._lock_draft(job, draft, indexes, project, request)
         except ConflictError as conflict:
-            cell = job.cell
-            if cell.source == "conda-forge":  # its solver gives advice of its own
-                raise
-            offers = self._catalog.offers(cell.source, cell.platform, cell.python, cell.variant)
-            releases = [offer.torch for offer in offers if not offer.file.yanked]
-            raise Adviser(tried[-1], self._uv, self._index).advise(conflict, releases) from None
+            raise self._advised(conflict, replace(job, needs=needs_of(draft, job.needs))) from None
 
     def lock(self, job: LockJob) -> Lock:
         """A verified lock. Raises ConflictError where there is none."""
         if job.cell.source == "conda-forge":
             from torchproof._resolve.conda.cell import lock_conda
 
-            lock = lock_conda(job, self._mirrors, self._lock_on_top_of_conda)
+            lock = lock_conda(job, self._mirrors, self._uv, self._index)
             locker: LockerName = "conda-lock"
         else:
             locker = job.locker or "uv"
@@ -83,9 +76,11 @@ class Sources:
     @staticmethod
     def refuse_loss_to_an_outage(old: Lock, new: Lock) -> None:
         """A server that is down must not turn a lock into one that lacks that server's files."""
-        reasons = canonicalize_name("\n".join(new.omitted))
+        gone = old.packages.keys() - new.packages.keys()
+        if not any(note.package in gone for note in new.omitted):
+            return
         for pin in old.pins:
-            if pin.url.startswith("http") and pin.name not in new.packages and pin.name in reasons:
+            if pin.url.startswith("http") and pin.name in gone:
                 try:
                     net.request(pin.url, lambda _: None)
                 except net.RefusedError:
@@ -94,11 +89,29 @@ class Sources:
                     remedy = f"Retry later, or delete the lock to have one without {pin.name}."
                     raise NetworkError(error.cause, where=error.where, remedy=remedy) from None
 
-    def _lock_on_top_of_conda(self, job: LockJob, provided: Mapping[str, str]) -> Lock:
-        readable = {name: text for name, text in provided.items() if _is_version(text)}
-        return WheelLocking(
-            replace(job, limits=False), self._uv, self._index, None, readable
-        ).lock()
+    def _lock_draft(
+        self, job: LockJob, draft: Draft, indexes: Indexes, project: Project, request: Request
+    ) -> Lock:
+        target = Target(job.cell.python, job.cell.platform)
+        lock = settle(
+            draft, job.needs, lambda n: self.lock(replace(job, needs=n)), indexes.lookup(target)
+        )
+        note_outcome(draft, lock.packages)
+        draft.notes.sort(key=lambda note: note.place)
+        note_cell(draft, project, wishes_of(project, target), request, job.cell)
+        return replace(
+            lock,
+            notes=tuple(dict.fromkeys([*draft.notes, *lock.notes])),
+            omitted=tuple(dict.fromkeys([*draft.omitted, *lock.omitted])),
+        )
+
+    def _advised(self, conflict: ConflictError, job: LockJob) -> ConflictError:
+        cell = job.cell
+        if cell.source == "conda-forge":  # its solver gives advice of its own
+            return conflict
+        offers = self._catalog.offers(cell.source, cell.platform, cell.python, cell.variant)
+        releases = [offer.torch for offer in offers if not offer.file.yanked]
+        return Adviser(job, self._uv, self._index).advise(conflict, releases)
 
     def _locker(self, name: LockerName) -> Locker:
         if name == "conda-lock":
@@ -134,58 +147,3 @@ def _refuse_repositories(requirements: Iterable[str]) -> None:
                 f"{requirement.name} comes from a repository, which has no hash to lock",
                 remedy="Name a release or a wheel's address, or install it after the lock.",
             )
-
-
-def _is_version(text: str) -> bool:
-    try:
-        Version(text)
-    except InvalidVersion:
-        return False
-    return True
-
-
-def describe_inputs(request: Request) -> str:
-    """What the files mean, the same however they are written. Needs no network."""
-    return canonical_text(read_project(request.from_files))
-
-
-def mirrors_for(config: Config) -> Mirrors:
-    """The config's mirrors, and where it has none of the PyTorch index, one that a file names."""
-    if config.mirrors.pytorch:
-        return config.mirrors
-    files = dict.fromkeys(request.from_files for request in config.requests if request.from_files)
-    hints = (hint for paths in files for hint in read_project(paths).indexes)
-    named = (expanded(h.url) for h in hints if h.kind == "pytorch" and ".pytorch.org" not in h.url)
-    return replace(config.mirrors, pytorch=next(named, None))
-
-
-def answer(
-    request: Request, planner: Planner, solve: Callable[[Problem], Solution], index: Index
-) -> Answer:
-    """The cells that a request stands for; what it leaves out comes from its files."""
-    project = read_project(request.from_files)
-    indexes = Indexes(project, index, planner.as_of)
-    return Chooser(project, request, planner, solve, indexes).answer()
-
-
-def lock_with_files(
-    job: LockJob, request: Request, lock: Callable[[LockJob], Lock], index: Index
-) -> Lock:
-    cell, project = job.cell, read_project(request.from_files)
-    target, indexes = Target(cell.python, cell.platform), Indexes(project, index, job.as_of)
-    draft = draft_for(project, target, conda_cell=cell.source == "conda-forge")
-    lookup = indexes.lookup(target)
-    fit_to_cell(draft, cell, lookup, dated=job.as_of is not None)
-    indexes.connect(draft, target)
-    fit_to_index(draft, target, lookup)
-    if job.limits:
-        apply_limits(draft, cell)
-    locked = settle(draft, job.needs, lambda needs: lock(replace(job, needs=needs)), lookup)
-    note_outcome(draft, locked.packages)
-    draft.notes.sort(key=place_of_note)
-    note_cell(draft, project, wishes_of(project, target), request, cell)
-    return replace(
-        locked,
-        notes=tuple(dict.fromkeys([*draft.notes, *locked.notes])),
-        omitted=tuple(dict.fromkeys([*draft.omitted, *locked.omitted])),
-    )

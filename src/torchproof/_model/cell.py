@@ -1,12 +1,12 @@
 """Cells: one Python, one torch build and one platform each."""
 
-import re
 from typing import Literal
 
 from msgspec import Struct
 from packaging.version import Version
 
 from torchproof._model.platform import Os, Platform
+from torchproof._model.variant import Variant, variant_named
 
 Source = Literal["pypi", "pytorch", "conda-forge"]
 
@@ -14,7 +14,7 @@ Source = Literal["pypi", "pytorch", "conda-forge"]
 class Cell(Struct, frozen=True, omit_defaults=True):
     python: str  # "3.11"
     torch: str  # "2.1.2", with no local tag
-    variant: str  # "cpu" or "cu121"
+    variant: str  # as `Variant` prints it
     os: Os
     arch: str
     source: Source
@@ -30,8 +30,12 @@ class Cell(Struct, frozen=True, omit_defaults=True):
         return Platform(self.os, self.arch)
 
     @property
+    def accelerator(self) -> Variant:
+        return variant_named(self.variant)
+
+    @property
     def cuda(self) -> str | None:
-        return cuda_of_variant(self.variant)
+        return self.accelerator.cuda
 
     @property
     def sort_key(self) -> tuple[Version, Version, Platform, Version, str]:
@@ -56,20 +60,6 @@ class Absent(Struct, frozen=True):
     reason: str
     # False where a mirror may simply lack the build: never publish that as "no build".
     certain: bool = True
-
-
-def variant_of_cuda(cuda: str | None) -> str:
-    """ "12.1.105" gives "cu121"; no CUDA gives "cpu"."""
-    if not cuda:
-        return "cpu"
-    major, minor = [*cuda.split("."), "0"][:2]
-    return f"cu{major}{minor}"
-
-
-def cuda_of_variant(variant: str) -> str | None:
-    """The last digit is the minor version: "cu92" is 9.2 and "cu130" is 13.0."""
-    match = re.fullmatch(r"cu(\d+)(\d)", variant)
-    return f"{match[1]}.{match[2]}" if match else None
 
 
 class Answer(Struct, frozen=True, omit_defaults=True):

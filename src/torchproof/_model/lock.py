@@ -1,11 +1,36 @@
 """A lock: every file of one cell, by hash."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from msgspec import Struct
 
 from torchproof._model.cell import Cell
+
+
+class Note(str):
+    """Something that a lock's reader should know. It is the text that is printed and stored.
+
+    Code asks its fields and never reads the text. A note that is read back has only the text.
+    """
+
+    package: str  # that it is about
+    place: tuple[str, int]  # the file and line that it is about
+    concern: str  # of a warning: the text without its label
+
+    def __new__(
+        cls, text: str, package: str = "", place: tuple[str, int] = ("", 0), concern: str = ""
+    ) -> "Note":
+        note = super().__new__(cls, text)
+        note.package, note.place, note.concern = package, place, concern
+        return note
+
+    def reworded(self, change: Callable[[str], str]) -> "Note":
+        return Note(change(self), self.package, self.place, change(self.concern))
+
+
+def warning(concern: str) -> Note:
+    return Note(f"warning: {concern}", concern=concern)
 
 
 class Pin(Struct, frozen=True, order=True):
@@ -41,8 +66,8 @@ class Lock(Struct, frozen=True):
     locker: str = "uv"
     as_of: str = ""
     size: int = 0  # bytes to download; 0 where the index doesn't tell
-    notes: tuple[str, ...] = ()
-    omitted: tuple[str, ...] = ()  # what the project needs and the lock lacks, with reasons
+    notes: tuple[Note, ...] = ()
+    omitted: tuple[Note, ...] = ()  # what the project needs and the lock lacks, with reasons
 
     @property
     def digest(self) -> str:
@@ -57,9 +82,20 @@ class Lock(Struct, frozen=True):
         return dict(sorted({pin.name: pin.version for pin in pins}.items()))
 
 
-def package_moves(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
-    return [
-        f"{name} {old.get(name, '(absent)')} -> {new.get(name, '(absent)')}"
-        for name in sorted({*old, *new})
-        if old.get(name) != new.get(name)
-    ]
+class Move(Struct, frozen=True):
+    """A package's versions in two locks. None is a package that was not there."""
+
+    name: str
+    old: str | None
+    new: str | None
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.old or '(absent)'} -> {self.new or '(absent)'}"
+
+
+def package_moves(
+    old: Mapping[str, str], new: Mapping[str, str], rebuilt: Collection[str] = ()
+) -> tuple[Move, ...]:
+    """Takes versions by name. A `rebuilt` package counts even where its version is the same."""
+    moves = (Move(name, old.get(name), new.get(name)) for name in sorted({*old, *new}))
+    return tuple(move for move in moves if move.old != move.new or move.name in rebuilt)

@@ -9,8 +9,9 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from torchproof._errors import InputError, suggest
-from torchproof._model.cell import Source, variant_of_cuda
+from torchproof._model.cell import Source
 from torchproof._model.platform import PLATFORM_NAMES, Platform
+from torchproof._model.variant import names_probed_variant, variant_of_cuda
 
 OLDEST_PYTHON = Version("3.6")
 
@@ -56,10 +57,11 @@ def is_exact(torch: str) -> bool:
 
 
 def parse_cuda(text: str) -> str:
-    if re.fullmatch(r"all|cpu|cu\d{2,3}", text.lower()):
-        return text.lower()
+    name = text.lower()
+    if name == "all" or names_probed_variant(name):
+        return name
     if re.fullmatch(r"\d{1,2}\.\d(\.\d+)?", text):
-        return variant_of_cuda(text)
+        return str(variant_of_cuda(text))
     remedy = 'Write "all", "cpu", or a version such as "11.8" or "cu118".'
     raise InputError(f'"{text}" is not a CUDA variant', remedy=remedy)
 

@@ -4,6 +4,7 @@ import functools
 import re
 from collections.abc import Iterable
 from datetime import date
+from urllib.parse import unquote, urlsplit
 
 from msgspec import Struct
 from packaging import tags
@@ -93,10 +94,19 @@ def file_version(file: DistFile) -> Version | None:
         return None
 
 
+def filename_in(url: str) -> str:
+    return unquote(urlsplit(url).path.rpartition("/")[2])
+
+
 def wheel_pythons(file: DistFile) -> set[str]:
     """The CPython versions that a wheel's name mentions."""
     found = (re.fullmatch(r"cp3(\d+)", tag.interpreter) for tag in _parse_wheel(file.filename)[2])
     return {f"3.{match[1]}" for match in found if match}
+
+
+def abi_tag(python: str) -> str:
+    """That of the ordinary CPython of this version."""
+    return f"cp{python.replace('.', '')}" + ("m" if Version(python) < Version("3.8") else "")
 
 
 def system_floor(file: DistFile) -> str | None:
@@ -121,10 +131,9 @@ def _parse_wheel(filename: str) -> tuple[Version | None, tuple[object, ...], fro
 def _tag_ranks(target: Target) -> dict[tags.Tag, int]:
     version = tuple(map(int, target.python.split(".")))
     interpreter = "cp" + target.python.replace(".", "")
-    abi = f"{interpreter}m" if version < (3, 8) else interpreter
     platforms = _platform_tags(target)
     ordered = [
-        *tags.cpython_tags(version, [abi], platforms),
+        *tags.cpython_tags(version, [abi_tag(target.python)], platforms),
         *tags.compatible_tags(version, interpreter, platforms),
     ]
     return {tag: rank for rank, tag in reversed(list(enumerate(ordered)))}

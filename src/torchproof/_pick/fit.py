@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cache
 from typing import Literal, get_args
 
 from msgspec import Struct
@@ -11,10 +10,12 @@ from packaging.version import Version
 
 from torchproof._index.settings import PYTORCH_INDEX
 from torchproof._knowledge import hardware
+from torchproof._knowledge.gpu_fit import CudaBuild, Kernels, build_of, gpu_fit
 from torchproof._model.cell import Cell, Source
 from torchproof._model.host import Host
 from torchproof._model.result import FAILURES, Evidence, strength
 from torchproof._model.table import Entry, Observation, Table
+from torchproof._model.variant import variant_of_cuda
 from torchproof._table.fold import evidence_without_runs
 
 NO_GPU = ""  # stands where a compute capability would
@@ -24,7 +25,7 @@ NOTHING_MATCHES = (
 )
 
 # Whether a build has kernels for a GPU, or what was seen when it ran on one.
-Support = Literal["failed", "passed", "kernels", "ptx", "none", "unknown"]
+Support = Literal["failed", "passed", Kernels]
 
 _NEWER_DRIVER = "A newer NVIDIA driver runs more builds."
 _OTHER_INDEX = 'To add the PyTorch index\'s builds to a table, put "pytorch" in its `source`.'
@@ -91,20 +92,24 @@ def candidates(entries: Iterable[Entry]) -> list[Entry]:
     def recency(entry: Entry) -> tuple[Version, int, Version, bool, Version, str]:
         cell = entry.cell
         source = -get_args(Source).index(cell.source)
-        cuda = Version(cell.cuda or "0")
-        return Version(cell.torch), source, Version(cell.python), not cell.cuda, cuda, entry.id
+        cuda, is_cpu = Version(cell.cuda or "0"), cell.accelerator.is_cpu
+        return Version(cell.torch), source, Version(cell.python), is_cpu, cuda, entry.id
 
     return sorted((entry for entry in entries if entry.lock_digest), key=recency, reverse=True)
 
 
 def assess(entry: Entry, capability: str, record: TableFacts) -> Fit:
-    hosts = record.hosts
+    hosts, build = record.hosts, _cuda_build(entry)
     evidence = _evidence(entry, capability, hosts)
-    support = "passed" if strength(evidence) >= strength("gpu") else _predict(entry, capability)
+    support: Support = "none"
+    if build and capability != NO_GPU:
+        on_gpu = strength(evidence) >= strength("gpu")
+        support = "passed" if on_gpu else gpu_fit(build, capability).kernels
     objections = [
         *_failures(entry, hosts),
-        *(_without_gpu(entry) if capability == NO_GPU else _kernels(entry, capability, support)),
-        *_driver(entry),
+        *_accelerator(entry, build, capability),
+        *(_kernels(build, capability, support) if build and capability != NO_GPU else ()),
+        *(_driver(build) if build else ()),
         *_driver_for_gpu(entry, capability),
         *_glibc(entry),
         *(Objection(f"its lock is partial: {reason}", fatal=False) for reason in entry.omitted),
@@ -116,26 +121,6 @@ def assess(entry: Entry, capability: str, record: TableFacts) -> Fit:
     if any(gpu.capability == capability for host in failed_on for gpu in host.gpus):
         support = "failed"
     return Fit(evidence, _basis(evidence, capability), support, tuple(objections))
-
-
-def _predict(entry: Entry, capability: str) -> Support:
-    cuda, archs = _cuda(entry), entry.build and entry.build.archs
-    if not cuda or capability == NO_GPU:
-        return "none"
-    if not archs or (_is_jetson(capability) and f"sm_{capability.replace('.', '')}" not in archs):
-        return "unknown"
-    form = hardware.arch_support(archs, capability)
-    if form == "cubin":
-        return "kernels"
-    # torch's PTX does nothing for cuBLAS and cuDNN, which must know the GPU themselves.
-    return "ptx" if form and hardware.toolkit_supports(cuda, capability) else "none"
-
-
-@cache
-def _is_jetson(capability: str) -> bool:
-    """Kernels for a related desktop GPU are not relied on to run on these chips."""
-    cards = [card for card, its in hardware.known_gpus().items() if its == capability]
-    return bool(cards) and all(card.startswith("Jetson") for card in cards)
 
 
 def _evidence(entry: Entry, capability: str, hosts: Mapping[str, Host]) -> Evidence:
@@ -180,26 +165,26 @@ def _failures(entry: Entry, hosts: Mapping[str, Host]) -> Iterator[Objection]:
 
 def _unsuited(entry: Entry, host: Host) -> bool:
     """Whether a failure there only bears out what the other objections already say."""
-    cuda, archs = _cuda(entry), entry.build and entry.build.archs
-    if not cuda or not host.gpus:
-        return False
-    capabilities = [gpu.capability for gpu in host.gpus if gpu.capability]
-    no_kernels = bool(archs and any(not hardware.arch_support(archs, c) for c in capabilities))
-    return no_kernels or hardware.driver_fit(cuda, host.driver or "", host.os) == "too-old"
+    build = _cuda_build(entry)
+    fits = (gpu_fit(build, gpu.capability, host.driver) for gpu in host.gpus) if build else ()
+    return any(fit.runs is False for fit in fits)
 
 
-def _without_gpu(entry: Entry) -> Iterator[Objection]:
-    if entry.cell.source == "conda-forge" and entry.cell.cuda:
+def _accelerator(entry: Entry, build: CudaBuild | None, capability: str) -> Iterator[Objection]:
+    variant, no_gpu = entry.cell.accelerator, capability == NO_GPU
+    if not variant.is_probed:
+        yield Objection(f"a build for {variant.label}, which uses no NVIDIA GPU", fatal=not no_gpu)
+    elif not no_gpu and not build:
+        yield Objection("a CPU-only build", _cpu_only_advice(entry))
+    elif no_gpu and variant.cuda and entry.cell.source == "conda-forge":
         yield Objection("conda installs a CUDA build only where there is an NVIDIA GPU")
-    elif _cuda(entry):
+    elif no_gpu and build:
         yield Objection("a CUDA build: it needs no GPU, but is a larger download", fatal=False)
 
 
-def _kernels(entry: Entry, capability: str, support: Support) -> Iterator[Objection]:
-    cuda = _cuda(entry)
-    if not cuda:
-        yield Objection("a CPU-only build", _cpu_only_advice(entry))
-    elif support == "unknown" and _is_jetson(capability):
+def _kernels(build: CudaBuild, capability: str, support: Support) -> Iterator[Objection]:
+    cuda = build.cuda
+    if support in ("unknown", "none") and hardware.is_jetson(capability):
         advice = "NVIDIA publishes its own builds for Jetson."
         yield Objection(f"it isn't known to run on a Jetson's GPU ({capability})", advice)
     elif support == "unknown":
@@ -210,7 +195,7 @@ def _kernels(entry: Entry, capability: str, support: Support) -> Iterator[Object
         why = f", which needs CUDA {first}" if first and Version(cuda) < Version(first) else ""
         yield Objection(f"no kernels for compute capability {capability}{why}", _OTHER_CUDA)
     elif support == "ptx":
-        yield from _ptx_only(cuda, capability, hardware.shipped_driver(cuda, entry.cell.os))
+        yield from _ptx_only(cuda, capability, gpu_fit(build, capability).ptx_driver)
     elif hardware.toolkit_supports(cuda, capability) is False:
         yield Objection(
             f"CUDA {cuda} doesn't know compute capability {capability}: the build's kernels "
@@ -238,11 +223,9 @@ def _cpu_only_advice(entry: Entry) -> str:
     return ""
 
 
-def _driver(entry: Entry) -> Iterator[Objection]:
-    if not (cuda := _cuda(entry)):
-        return
-    minimum = hardware.minimum_driver(cuda, entry.cell.os)
-    shipped = hardware.shipped_driver(cuda, entry.cell.os)
+def _driver(build: CudaBuild) -> Iterator[Objection]:
+    fit = gpu_fit(build, None)
+    cuda, minimum, shipped = build.cuda, fit.cuda_driver, fit.ptx_driver
     if not minimum:
         yield Objection(f"the driver that CUDA {cuda} needs is unknown", fatal=False)
         return
@@ -268,9 +251,10 @@ def _glibc(entry: Entry) -> Iterator[Objection]:
         yield Objection(f"its wheel needs glibc {glibc} or newer", advice, True, "glibc", glibc)
 
 
-def _cuda(entry: Entry) -> str | None:
+def _cuda_build(entry: Entry) -> CudaBuild | None:
     """The build's own word outranks its name: a CUDA index also holds stray CPU wheels."""
     if not entry.build:
-        return entry.cell.cuda
-    cuda = (entry.build.cuda or entry.cell.cuda) if entry.build.has_cuda else None
-    return cuda and ".".join(cuda.split(".")[:2])
+        return build_of(entry.cell)
+    if not entry.build.has_cuda or not (cuda := entry.build.cuda or entry.cell.cuda):
+        return None
+    return CudaBuild(variant_of_cuda(cuda).version, entry.cell.os, entry.build.archs or ())

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 from packaging.specifiers import SpecifierSet
 
+from torchproof._knowledge.hardware import is_older
 from torchproof._model.cell import Cell, Source
 from torchproof._model.platform import Platform
 from torchproof._model.result import Evidence, strength
@@ -108,7 +109,4 @@ def _holds(objection: Objection, machine: Machine) -> bool:
     if not objection.part:
         return True
     version = machine.driver if objection.part == "driver" else machine.glibc
-    if not version:
-        return False
-    have, needed = ([int(part) for part in v.split(".")] for v in (version, objection.minimum))
-    return have < needed[: len(have)]  # a bare branch, "535", stands for its newest driver
+    return is_older(version, objection.minimum)

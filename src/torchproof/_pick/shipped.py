@@ -1,4 +1,4 @@
-"""The published table and its locks, carried in the wheel so that `pick` works offline."""
+"""Gives `pick` its table and locks: the published ones, which the wheel carries, or a project's."""
 
 import gzip
 from collections.abc import Mapping
@@ -13,8 +13,8 @@ from torchproof._errors import InputError
 from torchproof._model.cell import Cell
 from torchproof._model.config import Config, Mirrors
 from torchproof._model.table import Table
-from torchproof._records.locks import lock_filename, parse_lock
-from torchproof._system.files import read_text, shown, write_atomic
+from torchproof._records.locks import lock_filename, parse_lock, read_all_locks
+from torchproof._system.files import read_text, refuse_foreign, shown, write_atomic
 from torchproof._table.install import lock_command
 
 SHIPPED = files(__package__).joinpath("shipped.json.gz")
@@ -67,7 +67,6 @@ def load_project(config: Path | None) -> tuple[Table, Config | None]:
     if config is None:
         return shipped_table(), None
     from torchproof._config.load import load_config
-    from torchproof._records.locks import read_all_locks
     from torchproof._table.fold import load_table
 
     project = load_config(config)
@@ -91,12 +90,8 @@ def save_lock(cell: Cell, folder: Path, project: Config | None) -> tuple[Path, s
         lock, _ = parse_lock(text, path)
         path = export_lock(lock, folder, project.mirrors if project else Mirrors())
         return path, export_command(lock, str(path))
-    if not path.exists():
+    # Another lock of this cell may be a project's own, so only this very text counts as ours.
+    refuse_foreign(path, text, "Move it away, or give another --output folder.")
+    if not path.exists() or not path.stat().st_size:
         write_atomic(path, text)
-    elif read_text(path) != text:
-        raise InputError(
-            "a different file of this name is there, and stays",
-            where=shown(path),
-            remedy="Move it away, or give another --output folder.",
-        )
     return path, lock_command(cell, str(path))

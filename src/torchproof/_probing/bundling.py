@@ -6,20 +6,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from torchproof import __version__
-from torchproof._errors import InputError
 from torchproof._probing.selection import probes_folder, select_probes
 from torchproof._probing.standalone.built_in import BUILT_IN
-from torchproof._system.files import read_text, write_atomic
+from torchproof._system.files import refuse_foreign, write_atomic
 
 KIT_HEADER = '#!/usr/bin/env python3\n"""The torchproof probe kit.'
 
 _PACKAGE = Path(__file__).parents[1]
-_WHOLE = ("__init__.py", "_system/programs.py", "_system/redact.py")
-# These modules need msgspec, but the kit takes only definitions that don't.
-_EXCERPTS = {
-    "_model/cell.py": ("variant_of_cuda",),
-    "_model/result.py": ("FAILURES", "RUN_FORMAT", "verdict_of", "evidence_of"),
-}
+_WHOLE = ("__init__.py", "_model/variant.py", "_system/programs.py", "_system/redact.py")
+# This module needs msgspec, but the kit takes only definitions that don't.
+_EXCERPTS = {"_model/result.py": ("FAILURES", "RUN_FORMAT", "verdict_of", "evidence_of")}
 _EMPTY_PACKAGES = ("_model", "_probing", "_system")
 _TEMPLATE = '''\
 {header}
@@ -56,19 +52,9 @@ if __name__ == "__main__":
 
 
 def write_kit(path: Path) -> None:
-    """Replaces an earlier kit, and no other file."""
-    if path.exists() and not (path.is_file() and _is_replaceable(path)):
-        raise InputError(
-            "this exists, and is not a probe kit",
-            where=path,
-            remedy="Name another file with --output.",
-        )
+    refuse_foreign(path, KIT_HEADER, "It is not a probe kit. Name another file with --output.")
     write_atomic(path, kit_source())
     path.chmod(path.stat().st_mode | stat.S_IXUSR)
-
-
-def _is_replaceable(path: Path) -> bool:
-    return path.stat().st_size == 0 or read_text(path).startswith(KIT_HEADER)
 
 
 def kit_source() -> str:

@@ -22,6 +22,7 @@ from torchproof._probing.selection import probes_folder
 from torchproof._probing.standalone.attempt import (
     Attempted,
     Bench,
+    CannotStartError,
     attempt,
     scratch_folder,
     without_running,
@@ -165,7 +166,7 @@ def launch(argv: Sequence[str], variables: Mapping[str, str], cwd: Path, timeout
             on_timeout=_ask_for_stacks,
         )
     except ToolError as error:
-        raise OSError(error.cause) from error
+        raise CannotStartError(error.cause) from error
     return Ended(done.returncode, done.stdout, done.seconds, done.timed_out)
 
 

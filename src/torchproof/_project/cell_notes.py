@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from torchproof._model.cell import Cell, cuda_of_variant
+from torchproof._model.cell import Cell
 from torchproof._model.config import Request
+from torchproof._model.lock import Note
 from torchproof._model.spelling import OLDEST_PYTHON
 from torchproof._project.entries import Draft, Project
 from torchproof._project.ranges import anchor
@@ -24,7 +25,7 @@ def note_cell(draft: Draft, project: Project, wishes: Wishes, request: Request, 
     ]
 
 
-def _python_notes(wishes: Wishes, request: Request, cell: Cell) -> Iterator[str]:
+def _python_notes(wishes: Wishes, request: Request, cell: Cell) -> Iterator[Note]:
     for said in wishes.pythons:
         if allows_minor(said.value, cell.python):
             continue
@@ -37,10 +38,10 @@ def _python_notes(wishes: Wishes, request: Request, cell: Cell) -> Iterator[str]
             reason = f"it is the nearest with a build of torch {cell.torch} for {cell.platform}"
         yield said.line.note(f"Python {cell.python} is used instead: {reason}")
     if not request.python and not wishes.pinned_python:
-        yield f"the files leave Python open: chose {cell.python}; --python sets another"
+        yield Note(f"the files leave Python open: chose {cell.python}; --python sets another")
 
 
-def _torch_notes(draft: Draft, wishes: Wishes, request: Request, cell: Cell) -> Iterator[str]:
+def _torch_notes(draft: Draft, wishes: Wishes, request: Request, cell: Cell) -> Iterator[Note]:
     for line in wishes.superseded:
         yield line.note(f"dropped: {wishes.torches[0].line} names torch too, and counts for more")
     for said in wishes.torches:
@@ -57,44 +58,39 @@ def _torch_notes(draft: Draft, wishes: Wishes, request: Request, cell: Cell) -> 
         else:  # another minor release may well break the project
             draft.omitted.insert(0, said.line.note(f"{instead}: {lack}"))
     if not wishes.torches and not request.torch:
-        yield f"the files don't name torch: {cell.torch} is the newest that fits the rest"
+        yield Note(f"the files don't name torch: {cell.torch} is the newest that fits the rest")
 
 
-def _source_notes(project: Project, wishes: Wishes, request: Request, cell: Cell) -> Iterator[str]:
+def _source_notes(project: Project, wishes: Wishes, request: Request, cell: Cell) -> Iterator[Note]:
     if wishes.pytorch_index and cell.source != "pytorch":
         reason = "the flag or the config wins" if request.source else "it has no such build here"
         change = f"torch comes from {cell.source}, not from the PyTorch index: {reason}"
         yield wishes.pytorch_index.note(change)
     if project.conda and cell.source != "conda-forge":
         hint = "" if request.source else "; --source conda-forge keeps conda's"
-        yield f"{project.conda[0].line.file}: conda's packages are locked as wheels{hint}"
+        yield Note(f"{project.conda[0].line.file}: conda's packages are locked as wheels{hint}")
     for line in project.channels:
         if cell.source == "conda-forge" and line.text not in ("conda-forge", "nodefaults"):
             yield line.note("channel dropped: every conda package comes from conda-forge")
 
 
-def _variant_notes(wishes: Wishes, request: Request, cell: Cell) -> Iterator[str]:
-    said = wishes.variant
-    if said is None:
-        if cell.variant == "cpu" and (cell.os, cell.source) == ("windows", "pypi"):
-            yield "PyPI's torch for Windows is a CPU build; --source pytorch has CUDA builds"
+def _variant_notes(wishes: Wishes, request: Request, cell: Cell) -> Iterator[Note]:
+    said, wanted = wishes.variant, wishes.accelerator
+    if said is None or wanted is None:
+        if cell.accelerator.is_cpu and (cell.os, cell.source) == ("windows", "pypi"):
+            yield Note("PyPI's torch for Windows is a CPU build; --source pytorch has CUDA builds")
         return
-    if said.value == cell.variant:
+    if wanted == cell.accelerator:
         return
     if request.cuda:
         way = "the config wins over the file"
     elif cell.os == "macos":
         way = "macOS has no other"
-    elif not said.value.startswith("c"):
-        way = "torchproof knows only CPU and CUDA builds"
+    elif not wanted.is_probed:
+        way = "torchproof locks only CPU and CUDA builds"
     elif cell.source == "pypi":
         way = "PyPI has no other; --source pytorch has more"
     else:
         way = f"it is the nearest that {cell.source} has"
-    asked, locked = _build_name(said.value), _build_name(cell.variant)
+    asked, locked = wanted.label, cell.accelerator.label
     yield said.line.note(f"asks for a {asked} build, and the lock has the {locked} one: {way}")
-
-
-def _build_name(variant: str) -> str:
-    cuda = cuda_of_variant(variant)
-    return f"CUDA {cuda}" if cuda else variant.upper()

@@ -11,19 +11,20 @@ from packaging.version import Version
 
 from torchproof._catalog.planner import Planner
 from torchproof._errors import NetworkError
-from torchproof._knowledge.companions import companion_version
-from torchproof._model.cell import Answer, Cell, Source, cuda_of_variant
+from torchproof._knowledge.companions import companion_version, paired_packages
+from torchproof._model.cell import Answer, Cell, Source
 from torchproof._model.config import Request
 from torchproof._model.spelling import OLDEST_PYTHON
+from torchproof._model.variant import CPU, Variant
 from torchproof._model.wheels import Target
 from torchproof._project.drafting import draft_for
-from torchproof._project.entries import TORCH_COMPANIONS, Draft, Project
+from torchproof._project.entries import Draft, Project
 from torchproof._project.fitting import fit_to_index, lacks_wheel
 from torchproof._project.ranges import anchor, exact_version
 from torchproof._project.relaxing import settle
 from torchproof._project.releases import Indexes, by_nearness, shared_numbers
 from torchproof._project.wishes import Wishes, wishes_of
-from torchproof._resolve.problem import ConflictError, Needs, Problem, Solution
+from torchproof._resolve.problem import ConflictError, Locker, Needs, Problem, Solution
 from torchproof._system.process import each
 
 _PYTHONS = [f"3.{minor}" for minor in range(OLDEST_PYTHON.minor, sys.version_info.minor + 8)]
@@ -36,11 +37,11 @@ class Chooser:
         project: Project,
         request: Request,
         planner: Planner,
-        solve: Callable[[Problem], Solution],
+        locker: Locker,
         indexes: Indexes,
     ) -> None:
         self._project, self._request, self._planner = project, request, planner
-        self._solve, self._indexes = solve, indexes
+        self._locker, self._indexes = locker, indexes
         self._wishes = functools.cache(lambda python: wishes_of(project, self._target(python)))
         self._lookup = functools.cache(lambda python: indexes.lookup(self._target(python)))
 
@@ -111,14 +112,15 @@ class Chooser:
     def _resolved(self, python: str, newest: Answer) -> tuple[Answer, float]:
         """Other pins may call for an older torch. Also counts the packages that were lost."""
         cell, target, draft = newest.cells[0], self._target(python), self._draft(python)
-        draft.wants = [w for w in draft.wants if not w.url and w.name not in TORCH_COMPANIONS]
+        draft.wants = [w for w in draft.wants if not w.url and w.name not in paired_packages()]
         self._indexes.connect(draft, target)
         fit_to_index(draft, target, self._lookup(python))
         wanted = f"=={cell.torch}" if self._request.torch else self._torch_range(python)
         torch = f"torch{SpecifierSet(wanted) & f'<={cell.torch}'}"
 
         def attempt(needs: Needs) -> Solution:
-            return self._solve(Problem(python, target.platform, needs, as_of=self._planner.as_of))
+            problem = Problem(python, target.platform, needs, as_of=self._planner.as_of)
+            return self._locker.solve(problem)
 
         omitted_anyway = len(draft.omitted)
         base = Needs((torch, *self._request.requirements))
@@ -142,7 +144,7 @@ class Chooser:
         if not self._request.torch:
             _check_agreement(wishes, releases.matching)
         for want in self._draft(python).wants:
-            if want.name in TORCH_COMPANIONS and want.specifier:
+            if want.name in paired_packages() and want.specifier:
                 fitting = [v for v in allowed if _goes_with(want.name, want.specifier, v)]
                 allowed = fitting or allowed
         if allowed == releases.matching(wishes.torch):
@@ -150,9 +152,8 @@ class Chooser:
         return str(SpecifierSet(wishes.torch) & f">={allowed[0]},<={allowed[-1]}")
 
     def _source(self, wishes: Wishes) -> Source:
-        variant = wishes.variant.value if wishes.variant else ""
-        on_macos = self._request.platform.os == "macos"
-        offered = variant in ("", "cpu") or (variant.startswith("cu") and not on_macos)
+        variant = wishes.accelerator or CPU
+        offered = variant.is_cpu or (variant.cuda and self._request.platform.os != "macos")
         return self._request.source or ("pytorch" if wishes.pytorch_index and offered else "pypi")
 
     def _ask(self, python: str, torch: str) -> Answer:
@@ -160,7 +161,7 @@ class Chooser:
         source = self._source(wishes)
         asked = replace(self._request, python=python, torch=torch, source=source, from_files=())
         try:
-            return self._one_variant(asked, wishes.variant.value if wishes.variant else "")
+            return self._one_variant(asked, wishes.accelerator)
         except NetworkError as error:
             if source != "pytorch" or self._request.source:
                 raise
@@ -170,14 +171,14 @@ class Chooser:
             )
             raise NetworkError(error.cause, where=error.where, remedy=remedy) from None
 
-    def _one_variant(self, asked: Request, variant: str) -> Answer:
+    def _one_variant(self, asked: Request, variant: Variant | None) -> Answer:
         request = self._request
         if not request.torch:
             asked = replace(asked, newest_only=True)
         if request.cuda:
             return self._trimmed(self._planner.answer(asked))
-        if asked.source != "pypi" and variant.startswith("c"):
-            found = self._planner.answer(replace(asked, cuda=variant))
+        if asked.source != "pypi" and variant and variant.is_probed:
+            found = self._planner.answer(replace(asked, cuda=str(variant)))
             if found.cells:
                 return self._trimmed(found)
         found = self._planner.answer(asked)
@@ -213,9 +214,8 @@ class Chooser:
 def _check_agreement(wishes: Wishes, matching: Callable[[str], list[Version]]) -> None:
     each_exists = all(matching(said.value) for said in wishes.torches)
     if len(wishes.torches) > 1 and each_exists and not matching(wishes.torch):
-        lines = "\n".join(said.line.note("") for said in wishes.torches)
-        cause = f"no torch fits all of these lines:\n{lines}"
-        raise ConflictError(cause, packages=("torch",), remedy="Change or remove one of them.")
+        steps = ["no torch fits all of these lines:", *(s.line.note("") for s in wishes.torches)]
+        raise ConflictError(*steps, packages=("torch",), remedy="Change or remove one of them.")
 
 
 def _goes_with(package: str, specifier: str, torch: Version) -> bool:
@@ -224,7 +224,7 @@ def _goes_with(package: str, specifier: str, torch: Version) -> bool:
     return all(clause.operator in (">", ">=", "!=") for clause in SpecifierSet(specifier))
 
 
-def _distance(cell: Cell, variant: str) -> tuple[bool, float]:
-    """With no wish, the newest CUDA is the nearest."""
-    wanted = float(cuda_of_variant(variant) or 99)
-    return (cell.variant == "cpu") != (variant == "cpu"), abs(float(cell.cuda or 0) - wanted)
+def _distance(cell: Cell, variant: Variant | None) -> tuple[bool, float]:
+    """How far a build is from the one wished for. With no wish, the newest CUDA is the nearest."""
+    wanted = float((variant and variant.cuda) or 99)
+    return cell.accelerator.is_cpu != (variant == CPU), abs(float(cell.cuda or 0) - wanted)

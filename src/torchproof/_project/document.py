@@ -11,8 +11,8 @@ import msgspec
 from msgspec.structs import replace
 
 from torchproof._errors import InputError
+from torchproof._knowledge.names import names
 from torchproof._project.entries import CondaSpec, Line, Project, Role
-from torchproof._project.names import names
 from torchproof._system.redact import hide_secrets
 
 Shape = TypeVar("Shape")

@@ -7,17 +7,10 @@ from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from torchproof._knowledge.companions import paired_packages
+from torchproof._knowledge.names import drop_rule, listed_projects, name_on_conda_forge, names
 from torchproof._model.wheels import Target
-from torchproof._project.entries import (
-    TORCH_COMPANIONS,
-    CondaSpec,
-    Draft,
-    Line,
-    Project,
-    Unlockable,
-    Want,
-)
-from torchproof._project.names import drop_rule, names
+from torchproof._project.entries import CondaSpec, Draft, Line, Project, Unlockable, Want
 from torchproof._project.ranges import from_conda, without_local_tags
 from torchproof._project.wishes import applies, applying
 
@@ -39,7 +32,7 @@ def draft_for(project: Project, target: Target, *, conda_cell: bool = False) -> 
         (_add_for_conda if conda_cell else _add_from_conda)(draft, spec, target)
     for entry in project.unlockable:
         if applies(entry.marker, entry.line, target):
-            draft.omit(entry.line, entry.reason, entry.target)
+            draft.omit(entry, entry.reason, entry.target)
     kept = {want.line for want in draft.wants}
     built = [s for s in project.conda if s.build and (s.line in kept or _is_the_cell(s.name))]
     note_together(draft, [spec.line for spec in built], "build string dropped: it fits one OS only")
@@ -72,7 +65,7 @@ def _add_from_pip(draft: Draft, want: Want, target: Target) -> None:
     conda_only = want.name in ("cudatoolkit", "cudnn", "pytorch-cuda", "cpuonly")
     if _dropped(draft, want, target, conda=conda_only):
         return
-    if want.name in TORCH_COMPANIONS:
+    if want.name in paired_packages():
         want = replace(want, specifier=without_local_tags(want.specifier))
     draft.wants.append(want)
 
@@ -81,7 +74,7 @@ def _add_from_conda(draft: Draft, spec: CondaSpec, target: Target) -> None:
     name = canonicalize_name(spec.name)
     specifier = from_conda(spec.version)
     want = Want(spec.line, name, specifier or "", exported=spec.exported)
-    renamed = names().conda.get(name)
+    renamed = next(iter(listed_projects(name)), None)
     python_build = bool(re.search(r"(?<![a-z])py|\dpy", spec.build))
     if _dropped(draft, want, target, conda=not (name == "brotli" and python_build)):
         return
@@ -92,7 +85,7 @@ def _add_from_conda(draft: Draft, spec: CondaSpec, target: Target) -> None:
         draft.notes.append(spec.line.note(f"on PyPI its name is {renamed}"))
     if specifier is None:
         draft.notes.append(spec.line.note("version dropped: PyPI has none that is written so"))
-    if renamed or name in TORCH_COMPANIONS:
+    if renamed or name in paired_packages():
         _merge(draft, replace(want, name=renamed or name))
     else:
         _merge(draft, replace(want, borrowed="python" if python_build else "unknown"))
@@ -105,7 +98,7 @@ def _add_for_conda(draft: Draft, spec: CondaSpec, target: Target) -> None:
     if chosen_by_cell or (rule and spec.exported and not rule.needed):
         draft.drop(spec.line, "conda's solver adds what this cell needs of it")
         return
-    renamed = {"ignite": "pytorch-ignite", "pyg": "pytorch_geometric"}.get(name, spec.name)
+    renamed = name_on_conda_forge(spec.name)
     if renamed != spec.name:
         draft.notes.append(spec.line.note(f"on conda-forge its name is {renamed}"))
     want = Want(spec.line, renamed, spec.version, exported=spec.exported, by_conda=True)
@@ -130,7 +123,7 @@ def _leave(draft: Draft, want: Want, reason: str) -> None:
     if want.exported:
         draft.drop(want.line, reason)
     else:
-        draft.omit(want.line, f"{reason}; install it yourself, or use --source conda-forge")
+        draft.omit(want, f"{reason}; install it yourself, or use --source conda-forge")
 
 
 def _merge(draft: Draft, want: Want) -> None:

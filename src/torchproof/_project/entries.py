@@ -5,9 +5,10 @@ from typing import Literal
 
 from msgspec import Struct
 
+from torchproof._model.lock import Note
+
 Role = Literal["require", "constrain", "override"]
 
-TORCH_COMPANIONS = ("torchaudio", "torchvision")
 _LONGEST_QUOTE = 120
 
 
@@ -21,10 +22,15 @@ class Line(Struct, frozen=True):
     def __str__(self) -> str:
         return f"{self.file}:{self.number}"
 
-    def note(self, change: str) -> str:
+    @property
+    def place(self) -> tuple[str, int]:
+        return self.file, self.number
+
+    def note(self, change: str, package: str = "") -> Note:
         text = self.text[:_LONGEST_QUOTE] + "..." * (len(self.text) > _LONGEST_QUOTE)
         note = ": ".join(filter(None, (str(self), text, change)))
-        return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", note)  # terminals obey control codes
+        note = re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", note)  # terminals obey control codes
+        return Note(note, package, self.place)
 
 
 class Want(Struct, frozen=True):
@@ -96,7 +102,7 @@ class Project(Struct):
     pythons: list[PythonHint] = []
     indexes: list[IndexHint] = []
     channels: list[Line] = []
-    notes: list[str] = []
+    notes: list[Note] = []
 
 
 class Draft(Struct):
@@ -105,19 +111,13 @@ class Draft(Struct):
     wants: list[Want] = []
     extra_indexes: list[str] = []
     find_links: list[str] = []
-    notes: list[str] = []
-    omitted: list[str] = []
-    uncompiled: dict[str, str] = {}  # the omissions for want of a compiler, by package
+    notes: list[Note] = []
+    omitted: list[Note] = []
+    uncompiled: list[tuple[Want, str]] = []  # what was omitted for want of a compiler, and why
 
     def drop(self, line: Line, reason: str) -> None:
         self.notes.append(line.note(f"dropped: {reason}"))
 
-    def omit(self, line: Line, reason: str, install: str = "") -> None:
+    def omit(self, entry: Want | Unlockable, reason: str, install: str = "") -> None:
         remedy = f'; install it afterwards: pip install "{install}"' if install else ""
-        self.omitted.append(line.note(reason + remedy))
-
-
-def place_of_note(note: str) -> tuple[str, int]:
-    """Sorts notes by file and line."""
-    found = re.match(r"(.*?):(\d+): ", note)
-    return (found[1], int(found[2])) if found else ("", 0)
+        self.omitted.append(entry.line.note(reason + remedy, entry.name))

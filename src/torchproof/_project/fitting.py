@@ -9,25 +9,40 @@ from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from torchproof._knowledge.companions import companion_version, torch_versions_for
+from torchproof._knowledge.companions import companion_version, paired_packages, torch_versions_for
 from torchproof._knowledge.limits import limits_for
 from torchproof._model.cell import Cell
+from torchproof._model.variant import VARIANT
 from torchproof._model.wheels import DistFile, Target
 from torchproof._project.document import public
-from torchproof._project.drafting import note_together
-from torchproof._project.entries import TORCH_COMPANIONS, Draft, Want
+from torchproof._project.drafting import draft_for, note_together
+from torchproof._project.entries import Draft, Project, Want
 from torchproof._project.ranges import anchor, exact_version, from_conda, without_local_tags
-from torchproof._project.releases import Releases, by_nearness, shared_numbers
+from torchproof._project.releases import Indexes, Releases, by_nearness, shared_numbers
+from torchproof._resolve.problem import LockJob
 
 Lookup = Callable[[str], Releases]
 
 _SAME_PROJECT_NUMBERS = {"": 0, "python": 1, "unknown": 2}
 
 
+def fitted_draft(project: Project, job: LockJob, indexes: Indexes) -> Draft:
+    """What the files ask for, as this cell can have it."""
+    cell, target = job.cell, Target(job.cell.python, job.cell.platform)
+    draft = draft_for(project, target, conda_cell=cell.source == "conda-forge")
+    lookup = indexes.lookup(target)
+    fit_to_cell(draft, cell, lookup, dated=job.as_of is not None)
+    indexes.connect(draft, target)
+    fit_to_index(draft, target, lookup)
+    if job.limits:
+        apply_limits(draft, cell)
+    return draft
+
+
 def fit_to_index(draft: Draft, target: Target, lookup: Lookup) -> None:
     wanted, draft.wants = draft.wants, []
     for want in wanted:
-        settled = want.role != "require" or want.by_conda or want.name in TORCH_COMPANIONS
+        settled = want.role != "require" or want.by_conda or want.name in paired_packages()
         if settled or want.url:
             draft.wants.append(want)
         elif fitted := _fit(draft, want, target, lookup(want.name)):
@@ -49,23 +64,22 @@ def fit_to_cell(draft: Draft, cell: Cell, lookup: Lookup, *, dated: bool) -> Non
     """Matches torch's companions to the cell's torch, and checks wheels named by address."""
     wanted, draft.wants = draft.wants, []
     for want in wanted:
-        if want.name in TORCH_COMPANIONS:
+        if want.name in paired_packages():
             _match_companion(draft, want, cell, lookup, dated=dated)
         elif want.url and (reason := _unsuitable(want, cell)):
-            draft.omit(want.line, f"{reason}; find the wheel of {want.name} for this cell")
+            draft.omit(want, f"{reason}; find the wheel of {want.name} for this cell")
         else:
             draft.wants.append(want)
 
 
 def apply_limits(draft: Draft, cell: Cell) -> None:
     """A person's pin overrides a limit of torch's. An exported one was never meant to."""
-    present = {want.name for want in draft.wants}
-    for limit in limits_for(cell):
+    for limit in limits_for(cell, {want.name for want in draft.wants}):
         for place, want in enumerate(draft.wants):
-            if want.name != limit.package or want.by_conda or limit.only_with not in ("", *present):
+            if want.name != limit.package or want.by_conda:
                 continue
             pinned = exact_version(want.specifier)
-            if want.exported and pinned and pinned not in SpecifierSet(limit.specifier):
+            if want.exported and pinned and not limit.admits(str(pinned)):
                 draft.wants[place] = replace(want, specifier=limit.specifier)
                 draft.notes.append(want.line.note(f"moved to {limit.specifier}: {limit.reason}"))
 
@@ -83,7 +97,7 @@ def _fit(draft: Draft, want: Want, target: Target, releases: Releases) -> Want |
         if want.name in sys.stdlib_module_names:
             draft.drop(want.line, "it is part of Python")
         else:
-            draft.omit(want.line, "the index has no such package")
+            draft.omit(want, "the index has no such package")
         return None
     return _without_wheel(draft, want, target, releases)
 
@@ -93,7 +107,7 @@ def _without_wheel(draft: Draft, want: Want, target: Target, releases: Releases)
     wanted = anchor(want.specifier) or max(everything or matching)
     near = by_nearness(wanted, everything or matching)
     if not matching and shared_numbers(wanted, near[0]) < _SAME_PROJECT_NUMBERS[want.borrowed]:
-        draft.omit(want.line, "PyPI has no version like it, so that name may be another project")
+        draft.omit(want, "PyPI has no version like it, so that name may be another project")
         return None
     wheeled = next(filter(releases.has_wheel, near), None)
     compiled = any(map(releases.is_compiled, [*matching, *filter(None, [wheeled])]))
@@ -104,10 +118,11 @@ def _without_wheel(draft: Draft, want: Want, target: Target, releases: Releases)
     where = f"Python {target.python} on {target.platform}"
     if nearest is None:
         if buildable:
-            draft.omit(want.line, f"it has no wheel for {where}", want.requirement)
-            draft.uncompiled[want.name] = draft.omitted[-1]
+            reason = f"it has no wheel for {where}"
+            draft.omit(want, reason, want.requirement)
+            draft.uncompiled.append((want, reason))
         else:
-            draft.omit(want.line, f"it has no build for {where}")
+            draft.omit(want, f"it has no build for {where}")
         return None
     is_pin = bool(re.search("==|~=|<", want.specifier))
     if not want.exported and (not is_pin or (wanted > max(near) and not want.borrowed)):
@@ -157,7 +172,7 @@ def _match_companion(draft: Draft, want: Want, cell: Cell, lookup: Lookup, *, da
             map(releases.has_wheel, releases.matching(f"=={Version(paired).base_version}.*"))
         ):
             lack = f"PyPI has no wheel of {paired}, the match for torch {cell.torch}"
-            draft.omit(want.line, f"{lack}, for {cell.platform}; try --source pytorch")
+            draft.omit(want, f"{lack}, for {cell.platform}; try --source pytorch")
             matched = replace(matched, role="constrain")  # or another package would bring a misfit
     draft.wants.append(matched)
 
@@ -167,7 +182,8 @@ def _unsuitable(want: Want, cell: Cell) -> str:
     wheel = DistFile(address.rpartition("/")[2], public(want.url))
     if not Target(cell.python, cell.platform).wheels([wheel]):
         return f"that wheel is not for Python {cell.python} on {cell.platform}"
-    built_for = re.search(r"(?<![a-z])cu\d{2,3}(?!\d)", address)
-    if built_for and len(built_for[0]) > len("cu12") and built_for[0] != cell.variant:
-        return f"that wheel is for {built_for[0]}, and this torch is {cell.variant}"
+    # "cu12" is a whole CUDA family, and a CPU wheel may well serve any torch.
+    named = re.findall(rf"(?<![a-z])(?!cpu|cu\d\d\D)({VARIANT})(?!\d)", address)
+    if named and named[0] != cell.variant:
+        return f"that wheel is for {named[0]}, and this torch is {cell.variant}"
     return ""

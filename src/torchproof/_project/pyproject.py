@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
+from torchproof._knowledge.companions import companions
 from torchproof._project.document import Document
 from torchproof._project.entries import Line, Role, Want
 from torchproof._project.optional import choose_sets, python_hint
@@ -141,8 +142,8 @@ def _apply_sources(document: Document, uv: _Uv, first: int, chosen: Iterable[str
         for source in given if isinstance(given, list) else [given]:
             marker = checked_marker(document, line, source.marker)
             if not active >= {f"extra {source.extra}", f"group {source.group}"}:
-                change = f"the source for {source.extra or source.group} is not used, nor is that"
-                project.notes.append(line.note(f"{change} {'extra' if source.extra else 'group'}"))
+                unused = f"extra {source.extra}" if source.extra else f"group {source.group}"
+                project.notes.append(line.note(f"its source is not used: {unused} is not locked"))
             elif source.index:
                 _use_index(document, uv, line, source.index, marker)
             else:
@@ -156,7 +157,7 @@ def _use_index(document: Document, uv: _Uv, line: Line, name: str, marker: str) 
         raise document.error(line, f"there is no index named {name!r}", remedy)
     if line.text.lower() == "torch" or not is_pytorch_index(index.url):
         add_index(document, line, index.url, links=index.format == "flat", marker=marker)
-    elif line.text.lower() not in ("torchvision", "torchaudio"):
+    elif canonicalize_name(line.text) not in companions().on_pytorch_index:
         change = "taken from PyPI, since the PyTorch index is used for torch's own packages only"
         document.project.notes.append(line.note(change))
 

@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_version
 
 from torchproof._errors import InputError
+from torchproof._model.config import Config, Mirrors, Request
 from torchproof._project.conda_files import is_conda_list, read_conda_list, read_environment
 from torchproof._project.document import Document
 from torchproof._project.entries import Line, Project, Role
@@ -63,6 +65,26 @@ def read_project(paths: Sequence[Path]) -> Project:
     if not (project.wants or project.conda or project.unlockable or project.pythons):
         raise InputError("it names no packages", where=paths[0], remedy=_FORMATS)
     return project
+
+
+def describe_inputs(request: Request) -> str:
+    """What the files mean, the same however they are written. Needs no network."""
+    return canonical_text(read_project(request.from_files))
+
+
+def mirrors_for(config: Config) -> Mirrors:
+    """The config's mirrors, and where it has none of the PyTorch index, one that a file names."""
+    if config.mirrors.pytorch:
+        return config.mirrors
+    files = dict.fromkeys(request.from_files for request in config.requests if request.from_files)
+    hints = (hint for paths in files for hint in read_project(paths).indexes)
+    named = (expanded(h.url) for h in hints if h.kind == "pytorch" and ".pytorch.org" not in h.url)
+    return replace(config.mirrors, pytorch=next(named, None))
+
+
+def expanded(url: str) -> str:
+    """pip fills in `${TOKEN}` from the environment."""
+    return re.sub(r"\$\{([A-Z0-9_]+)\}", lambda found: os.environ.get(found[1], found[0]), url)
 
 
 class _Reader:

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from torchproof._project.entries import TORCH_COMPANIONS, Draft, Want
+from torchproof._knowledge.companions import paired_packages
+from torchproof._project.entries import Draft, Want
 from torchproof._project.fitting import Lookup
 from torchproof._project.ranges import anchor, exact_version, from_conda
 from torchproof._resolve.problem import ConflictError, Needs
@@ -22,7 +23,7 @@ def settle(draft: Draft, base: Needs, attempt: Callable[[Needs], Result], lookup
     attempts = 1
     while True:
         try:
-            return attempt(_needs(draft, base))
+            return attempt(needs_of(draft, base))
         except ConflictError as conflict:
             attempts += 1
             if attempts > MAX_ATTEMPTS or not _relax(draft, conflict, lookup):
@@ -31,11 +32,12 @@ def settle(draft: Draft, base: Needs, attempt: Callable[[Needs], Result], lookup
 
 def note_outcome(draft: Draft, versions: Mapping[str, str]) -> None:
     """What only the finished lock can tell."""
-    for name, omission in draft.uncompiled.items():
-        if name in versions:
-            draft.omitted.remove(omission)
-            change = f"{versions[name]} is locked all the same, since another package needs it"
-            draft.notes.append(f"{omission.partition(';')[0]}; {change}")
+    for want, reason in draft.uncompiled:
+        if want.name in versions:
+            own = want.name, want.line.place
+            draft.omitted = [note for note in draft.omitted if (note.package, note.place) != own]
+            change = f"{versions[want.name]} is locked all the same, since another package needs it"
+            draft.notes.append(want.line.note(f"{reason}; {change}"))
     for want in draft.wants:
         version = versions.get(want.name, "")
         if want.loosened and version and version not in SpecifierSet(want.loosened):
@@ -43,7 +45,7 @@ def note_outcome(draft: Draft, versions: Mapping[str, str]) -> None:
             draft.notes.append(want.line.note(change))
 
 
-def _needs(draft: Draft, base: Needs) -> Needs:
+def needs_of(draft: Draft, base: Needs) -> Needs:
     def of_role(role: str) -> tuple[str, ...]:
         return tuple(w.requirement for w in draft.wants if w.role == role and not w.by_conda)
 
@@ -65,7 +67,7 @@ def _named(draft: Draft, conflict: ConflictError) -> list[Want]:
 
 
 def _relax(draft: Draft, conflict: ConflictError, lookup: Lookup) -> bool:
-    named = [want for want in _named(draft, conflict) if want.name not in TORCH_COMPANIONS]
+    named = [want for want in _named(draft, conflict) if want.name not in paired_packages()]
     free = [want for want in named if want.exported or want.moved]
     if named and (missing := _missing(draft, conflict, lookup)):
         _omit(draft, named[0], f"it needs {missing}, which has no build for this cell")
@@ -77,7 +79,7 @@ def _relax(draft: Draft, conflict: ConflictError, lookup: Lookup) -> bool:
     elif _is_unusable_alone(conflict, draft, lookup):
         _loosen(draft, named[0], conflict)
     elif unchosen := [want for want in free if want.exported]:
-        _omit(draft, unchosen[0], f"no release of it fits: {conflict.cause.splitlines()[0]}")
+        _omit(draft, unchosen[0], f"no release of it fits: {conflict.steps[0]}")
     else:
         return False
     return True
@@ -97,7 +99,7 @@ def _does_not_build(conflict: ConflictError, named: list[Want], lookup: Lookup) 
 def _is_unusable_alone(conflict: ConflictError, draft: Draft, lookup: Lookup) -> bool:
     """A pin that exists and meets no other package, such as one with broken metadata."""
     own = [want for want in draft.wants if (want.name,) == conflict.packages]
-    if len(own) != 1 or own[0].role != "require" or own[0].name in TORCH_COMPANIONS:
+    if len(own) != 1 or own[0].role != "require" or own[0].name in paired_packages():
         return False
     is_pin = own[0].specifier.startswith("==") and not own[0].by_conda
     return is_pin and bool(lookup(own[0].name).matching(own[0].specifier))
@@ -106,7 +108,7 @@ def _is_unusable_alone(conflict: ConflictError, draft: Draft, lookup: Lookup) ->
 def _missing(draft: Draft, conflict: ConflictError, lookup: Lookup) -> str:
     """A dependency that nothing could supply, whatever else gave way."""
     asked = {want.name for want in draft.wants if want.role == "require"}
-    barred = {w.name: w.specifier for w in draft.wants if w.name in TORCH_COMPANIONS}
+    barred = {w.name: w.specifier for w in draft.wants if w.name in paired_packages()}
     if any(want.by_conda for want in draft.wants):
         return ""
     for name in conflict.packages:
@@ -137,10 +139,9 @@ def _loosen(draft: Draft, want: Want, conflict: ConflictError) -> None:
 
 def _omit(draft: Draft, want: Want, reason: str, install: str = "") -> None:
     draft.wants = [w for w in draft.wants if (w.name, w.role) != (want.name, "require")]
-    draft.omit(want.line, reason, install)
+    draft.omit(want, reason, install)
 
 
 def _with_places(conflict: ConflictError, draft: Draft) -> ConflictError:
     lines = [w.line.note("") for name in conflict.packages for w in draft.wants if w.name == name]
-    cause = "\n".join([conflict.cause, *list(dict.fromkeys(lines))[:6]])
-    return ConflictError(cause, packages=conflict.packages, remedy=conflict.remedy)
+    return conflict.retold(*conflict.steps, *list(dict.fromkeys(lines))[:6])

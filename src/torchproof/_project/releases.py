@@ -1,7 +1,7 @@
 """Looks up a package's releases for one target, on the user's index and those that files name."""
 
+import contextlib
 import functools
-import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -16,6 +16,7 @@ from torchproof._index import net
 from torchproof._index.index import Index
 from torchproof._model.wheels import DistFile, Target, existed_on, file_version
 from torchproof._project.entries import Draft, IndexHint, Line, Project
+from torchproof._project.reading import expanded
 from torchproof._project.wishes import applies
 from torchproof._system.process import each
 from torchproof._system.redact import without_credentials
@@ -93,7 +94,7 @@ class Indexes:
             for hint in project.indexes
             if hint.kind != "pytorch" and without_credentials(hint.url) not in own
         ]
-        self._failures: dict[str, str] = {}
+        self._outages = net.Outages()
         self._files = functools.cache(self._find_files)
         self._trouble = functools.cache(_trouble_with)
 
@@ -106,7 +107,7 @@ class Indexes:
         for want in [want for want in draft.wants if want.url]:
             if trouble := self._trouble(want.url):
                 draft.wants.remove(want)
-                draft.omit(want.line, trouble, without_credentials(want.url))
+                draft.omit(want, trouble, without_credentials(want.url))
         for hint in self._hints:
             if applies(hint.marker, hint.line, target):
                 self._connect(draft, hint)
@@ -117,12 +118,12 @@ class Indexes:
         if urlsplit(url).scheme not in ("http", "https"):
             draft.drop(line, "a lock can't point at one machine's folder")
         elif hint.kind == "links" and (trouble := self._trouble(url)):
-            draft.omit(line, f"{trouble}, so its wheels are not in the lock")
+            draft.omitted.append(line.note(f"{trouble}, so its wheels are not in the lock"))
         elif hint.kind == "links":
             draft.find_links.append(url)
-        elif hint.url in self._failures:
+        elif outage := self._outages.errors.get(hint.url):
             retry = "`torchproof lock --upgrade` asks it again for what was left out"
-            draft.drop(line, f"{self._failures[hint.url]}; {retry}")
+            draft.drop(line, f"{outage.cause}; {retry}")
         else:
             draft.extra_indexes.append(url)
             draft.notes.append(line.note("asked only for packages that your own index lacks"))
@@ -132,18 +133,10 @@ class Indexes:
     def _find_files(self, name: str) -> list[DistFile]:
         files = self._index.files(name)
         for hint in self._hints:
-            usable = hint.kind == "index" and hint.url.startswith("http")
-            if usable and not files and hint.url not in self._failures:
-                try:
+            if hint.kind == "index" and hint.url.startswith("http") and not files:
+                with contextlib.suppress(NetworkError), self._outages.asking(hint.url):
                     files = Index([expanded(hint.url)]).files(name)
-                except NetworkError as error:
-                    self._failures[hint.url] = error.cause
         return files
-
-
-def expanded(url: str) -> str:
-    """pip fills in `${TOKEN}` from the environment."""
-    return re.sub(r"\$\{([A-Z0-9_]+)\}", lambda found: os.environ.get(found[1], found[0]), url)
 
 
 def _trouble_with(url: str) -> str:

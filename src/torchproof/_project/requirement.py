@@ -9,6 +9,8 @@ from packaging.markers import InvalidMarker, Marker
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 
+from torchproof._knowledge.companions import paired_packages
+from torchproof._model.variant import VARIANT
 from torchproof._project.document import Document, public
 from torchproof._project.entries import IndexHint, Line, Role, Unlockable, Want
 
@@ -24,7 +26,7 @@ _CONDA_BUILD = re.compile(r"_\d{10,13}/(?:work|_h_env)|/(?:conda-bld|build_artif
 _PYTORCH_INDEX = re.compile(
     r"(?P<root>download(?:-r2)?\.pytorch\.org(?:/whl)?|/pytorch[-/]wheels"
     r"|(?://[^/]+|torch[\w-]*)/whl(?=/c[pu]|/torch_stable))"
-    r"(?:/nightly|/test|/lts/[\d.]+)?(?:/(?P<variant>cpu|cu\d+|rocm[\d.]+|xpu))?"
+    rf"(?:/nightly|/test|/lts/[\d.]+)?(?:/(?P<variant>{VARIANT}))?"
     r"(?:/torch(?:vision|audio)?|/torch_\w+\.html|/stable\.html)?/?$"
 )
 _REPAIRS = (
@@ -65,7 +67,7 @@ def add_address(document: Document, want: Want, address: str) -> None:
     remote = re.match(r"(?:https?|ftp)://", address)
     if _REPOSITORY.match(address):
         _leave_out(document, want, address, "a repository has no hash to lock")
-    elif is_wheel and want.name in ("torch", "torchvision", "torchaudio"):
+    elif is_wheel and want.name in ("torch", *paired_packages()):
         document.project.wants.append(want)
         _add_index_of_wheel(document, want, address)
     elif remote and is_wheel:

@@ -11,15 +11,21 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from torchproof._errors import InputError
-from torchproof._model.cell import variant_of_cuda
+from torchproof._knowledge.companions import paired_packages
+from torchproof._knowledge.names import names
+from torchproof._model.variant import (
+    CPU,
+    Variant,
+    names_probed_variant,
+    variant_in_tag,
+    variant_named,
+    variant_of_cuda,
+)
 from torchproof._model.wheels import Target
-from torchproof._project.entries import TORCH_COMPANIONS, CondaSpec, Line, Project, Want
-from torchproof._project.names import names
+from torchproof._project.entries import CondaSpec, Line, Project, Want
 from torchproof._project.ranges import anchor, exact_version, from_conda, without_local_tags
 
 Marked = TypeVar("Marked", Want, CondaSpec)
-
-_FAMILY = ("torch", *TORCH_COMPANIONS)
 
 
 class Stated(Struct, frozen=True):
@@ -38,6 +44,10 @@ class Wishes(Struct, frozen=True):
     @property
     def torch(self) -> str:
         return str(SpecifierSet(",".join(said.value for said in self.torches)))
+
+    @property
+    def accelerator(self) -> Variant | None:
+        return variant_named(self.variant.value) if self.variant else None
 
     @property
     def pinned_python(self) -> Version | None:
@@ -75,7 +85,8 @@ def wishes_of(project: Project, target: Target) -> Wishes:
         if hint.kind == "pytorch" and applies(hint.marker, hint.line, target)
     ]
     # With several indexes pip takes the highest local tag, so a CUDA build before a CPU one.
-    by_index = sorted((Stated(h.line, h.variant) for h in indexes if h.variant), key=_tag)[::-1]
+    named = (Stated(h.line, h.variant) for h in indexes if h.variant)
+    by_index = sorted(named, key=lambda s: s.value if names_probed_variant(s.value) else "")[::-1]
     tags = list(_local_tags(wants))
     variant = next(iter([*tags, *by_index, *_conda_variants(wants, conda)]), None)
     calling = [said.line for said in [*tags, *by_index]] + [hint.line for hint in indexes]
@@ -89,10 +100,6 @@ def wishes_of(project: Project, target: Target) -> Wishes:
         variant,
         next(iter(calling), None),
     )
-
-
-def _tag(said: Stated) -> str:
-    return said.value if said.value.startswith("c") else ""
 
 
 def _pythons(project: Project, wants: list[Want], conda: list[CondaSpec]) -> Iterator[Stated]:
@@ -127,20 +134,20 @@ def _torches(
 
 
 def _local_tags(wants: list[Want]) -> Iterator[Stated]:
-    for name in _FAMILY:
+    for name in ("torch", *sorted(paired_packages())):
         for want in wants:
-            found = re.search(r"\+(cpu|cu\d+|rocm[\d.]+|xpu)", want.specifier)
-            if want.name == name and found:
-                yield Stated(want.line, found[1])
+            if want.name == name and (variant := variant_in_tag(want.specifier)):
+                yield Stated(want.line, str(variant))
 
 
 def _conda_variants(wants: list[Want], conda: list[CondaSpec]) -> Iterator[Stated]:
     for spec in conda:
         found = re.search(r"cuda(\d+\.\d)|cuda(\d+)(\d)(?!\d)|cpu", spec.build)
         if spec.name in names().torch and found:
-            yield Stated(spec.line, variant_of_cuda(".".join(filter(None, found.groups()))))
+            cuda = ".".join(filter(None, found.groups()))
+            yield Stated(spec.line, str(variant_of_cuda(cuda) if cuda else CPU))
         elif spec.name == "cpuonly" or names().torch.get(spec.name) == "cpu":
-            yield Stated(spec.line, "cpu")
+            yield Stated(spec.line, str(CPU))
         elif found := re.fullmatch(r"cuda(\d{2,3})", spec.name):
             yield Stated(spec.line, f"cu{found[1]}")
     versions = [(canonicalize_name(spec.name), spec.line, spec.version) for spec in conda]
@@ -148,4 +155,4 @@ def _conda_variants(wants: list[Want], conda: list[CondaSpec]) -> Iterator[State
     for name in names().cuda:
         for _, line, version in (entry for entry in versions if entry[0] == name):
             if found := re.match(r"[=~]*(\d+\.\d+)", version):
-                yield Stated(line, variant_of_cuda(str(Version(found[1]))))
+                yield Stated(line, str(variant_of_cuda(str(Version(found[1])))))

@@ -8,7 +8,7 @@ import msgspec
 from filelock import FileLock
 
 from torchproof._model.build import BuildFacts
-from torchproof._records.versioned import DamagedRecordError, read_versioned, set_aside
+from torchproof._records.versioned import DamagedRecordError, leave_out, read_versioned, set_aside
 from torchproof._system.files import store_dir, write_atomic
 
 FACTS_FORMAT = 1
@@ -19,22 +19,21 @@ class _Stored(msgspec.Struct):
     wheels: dict[str, BuildFacts]
 
 
-def read_facts(reports: Path) -> dict[str, BuildFacts]:
-    """A damaged file is renamed to `*.damaged`, and named."""
+def read_facts(reports: Path, *, set_aside_damaged: bool = False) -> dict[str, BuildFacts]:
     path = reports / FACTS_FILE
     if not path.exists():
         return {}
     try:
         return read_versioned(path, _Stored, FACTS_FORMAT).wheels
     except DamagedRecordError as error:
-        set_aside(path, error)
+        (set_aside if set_aside_damaged else leave_out)(error)
         return {}
 
 
 def add_facts(reports: Path, facts: Mapping[str, BuildFacts]) -> None:
     """Join `facts` to what the file holds. A wheel that is already there stays as it is."""
     with _turn_at(reports):
-        stored = read_facts(reports)
+        stored = read_facts(reports, set_aside_damaged=True)
         if facts.keys() <= stored.keys():
             return
         # One wheel a line, by name, so that a change reads well in a diff.

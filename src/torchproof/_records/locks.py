@@ -10,8 +10,14 @@ import msgspec
 
 from torchproof._errors import InputError
 from torchproof._model.cell import Cell
-from torchproof._model.lock import CondaPin, Lock, Pin
-from torchproof._system.files import read_text, shown, write_atomic
+from torchproof._model.lock import CondaPin, Lock, Note, Pin
+from torchproof._system.files import (
+    ForeignFileError,
+    read_text,
+    refuse_foreign,
+    shown,
+    write_atomic,
+)
 
 LOCK_FORMAT = 1
 SIGNATURE = "# torchproof lock, format "
@@ -83,8 +89,8 @@ def parse_lock(text: str, path: Path) -> tuple[Lock, bool]:
             locker=single.get("locker", "uv"),
             as_of=single.get("as-of", ""),
             size=int(single.get("download-bytes", "0")),
-            notes=tuple(fields["note"]),
-            omitted=tuple(fields["partial"]),
+            notes=tuple(map(Note, fields["note"])),
+            omitted=tuple(map(Note, fields["partial"])),
         )
     except (msgspec.DecodeError, ValueError) as error:
         raise InputError("the lock's header is damaged", where=path, remedy=_REMEDY) from error
@@ -109,20 +115,11 @@ def _one_line(text: str) -> str:
     return " ".join(text.split()).encode("ascii", "backslashreplace").decode().rstrip("\\")
 
 
-class ForeignFileError(InputError):
-    """A file stands where a lock would go, and torchproof didn't write it."""
-
-
 def read_lock(path: Path) -> tuple[Lock, bool]:
     """The lock, and whether its pins are unedited."""
-    text = read_text(path)
-    if not text.startswith(SIGNATURE):
-        raise ForeignFileError(
-            "torchproof didn't write this file, and won't replace it",
-            where=shown(path),
-            remedy="Move it away, or set another `envs` folder or `name` in the config.",
-        )
-    return parse_lock(text, Path(shown(path)))
+    remedy = "Move it away, or set another `envs` folder or `name` in the config."
+    refuse_foreign(path, SIGNATURE, remedy)
+    return parse_lock(read_text(path), Path(shown(path)))
 
 
 def write_lock(folder: Path, lock: Lock) -> Path:

@@ -1,16 +1,36 @@
 """The runs in a `reports` folder: one file each, so that folders merge by copying."""
 
+import logging
 import secrets
 from datetime import datetime, timezone
 from pathlib import Path
+from typing import Any, get_args
 
 import msgspec
 
 from torchproof import __version__
+from torchproof._errors import InputError
+from torchproof._model.cell import Source
 from torchproof._model.host import Host
-from torchproof._model.result import RUN_FORMAT, Run, evidence_of, verdict_of
-from torchproof._records.versioned import DamagedRecordError, read_versioned, set_aside
-from torchproof._system.files import write_atomic
+from torchproof._model.platform import Os
+from torchproof._model.result import (
+    RUN_FORMAT,
+    Blame,
+    Evidence,
+    Outcome,
+    ProbeResult,
+    Run,
+    Verdict,
+    evidence_of,
+)
+from torchproof._records.versioned import DamagedRecordError, leave_out, read_versioned, set_aside
+from torchproof._system.files import shown, write_atomic
+
+log = logging.getLogger(__name__)
+
+
+class UnknownSystemError(InputError):
+    """A sound run, from a kind of host that only a later release knows."""
 
 
 def new_run(host: Host, origin: str = "") -> Run:
@@ -26,27 +46,67 @@ def write_run(reports: Path, run: Run) -> Path:
 
 
 def read_run(path: Path) -> Run:
-    run = read_versioned(path, Run, RUN_FORMAT)
+    stored = read_versioned(path, dict[str, Any], RUN_FORMAT)
     try:
+        try:
+            run = msgspec.convert(stored, Run)
+        except msgspec.ValidationError:
+            run = msgspec.convert(_in_known_words(stored, path), Run)
         _check(run)
-    except ValueError as error:
-        raise DamagedRecordError(path, error) from error
+    except (ValueError, LookupError, TypeError, msgspec.ValidationError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise DamagedRecordError(path, cause) from error
     return run
 
 
-def read_runs(reports: Path) -> list[Run]:
-    """Oldest first, each once. A damaged file is renamed to `*.damaged`, and named."""
+def read_runs(reports: Path, *, set_aside_damaged: bool = False) -> list[Run]:
+    """Oldest first, each once. A damaged file is named; only a writer may have it renamed."""
     runs: dict[str, Run] = {}
     for path in sorted((reports / "runs").glob("*.json")):
         try:
             run = read_run(path)
         except DamagedRecordError as error:
-            set_aside(path, error)
+            (set_aside if set_aside_damaged else leave_out)(error)
+            continue
+        except UnknownSystemError as error:
+            log.warning("%s: %s, so it is left out", error.where, error.cause)
             continue
         # A copy taken while the run was going has fewer cells than the final one.
         if run.id not in runs or len(run.cells) > len(runs[run.id].cells):
             runs[run.id] = run
     return sorted(runs.values(), key=lambda run: (run.started, run.id))
+
+
+def _in_known_words(stored: dict[str, Any], path: Path) -> dict[str, Any]:
+    """Reads each word of a later release as the known one that claims the least."""
+    if _is_new(os := stored["host"]["os"], Os):
+        cause = f'it is from a system that this torchproof doesn\'t know, "{os}"'
+        raise UnknownSystemError(cause, where=shown(path), remedy="Upgrade torchproof.")
+    cells = []
+    for result in stored["cells"]:
+        if _is_new(result["cell"]["os"], Os) or _is_new(result["cell"]["source"], Source):
+            log.warning(
+                "%s: %s needs a later torchproof, so it is left out", shown(path), result["id"]
+            )
+            continue
+        for probe in result["probes"]:
+            if _is_new(probe["outcome"], Outcome):
+                said = f'recorded as "{probe["outcome"]}", which needs a later torchproof'
+                probe |= {"outcome": "error", "reason": f"{said}: {probe['reason']}".rstrip(": ")}
+        for finding in result["findings"]:
+            if _is_new(finding["blame"], Blame):
+                finding["blame"] = "environment"  # in doubt, a failure is the lock's
+        if _is_new(result["verdict"], Verdict):
+            result["note"] = f'its verdict, "{result["verdict"]}", needs a later torchproof'
+            result["verdict"] = "untested"
+        if _is_new(result["evidence"], Evidence):
+            result["evidence"] = evidence_of(msgspec.convert(result["probes"], list[ProbeResult]))
+        cells.append(result)
+    return stored | {"cells": cells}
+
+
+def _is_new(word: object, known: object) -> bool:
+    return isinstance(word, str) and word not in get_args(known)
 
 
 def _check(run: Run) -> None:
@@ -56,6 +116,5 @@ def _check(run: Run) -> None:
         raise ValueError("its id is not one that torchproof gives")
     for result in run.cells:
         result.cell.sort_key  # noqa: B018 - raises on a version that is none
-        claimed = (result.id, result.verdict, result.evidence or "locked")
-        if claimed != (result.cell.id, verdict_of(result.probes), evidence_of(result.probes)):
-            raise ValueError(f"what it says of {result.id} doesn't follow from its probes")
+        if result.id != result.cell.id:
+            raise ValueError(f"{result.id} is not the id of its cell")

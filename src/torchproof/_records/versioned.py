@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 class DamagedRecordError(InputError):
     def __init__(self, path: Path, cause: object) -> None:
         super().__init__(f"damaged ({cause})", where=shown(path), remedy="Restore or delete it.")
+        self.path = path
 
 
 class _Header(msgspec.Struct):
@@ -42,13 +43,19 @@ def read_versioned(path: Path, kind: type[Value], newest: int) -> Value:
     )
 
 
-def set_aside(path: Path, error: DamagedRecordError) -> None:
+def leave_out(error: DamagedRecordError) -> None:
+    log.warning("%s is %s, and is left out", error.where, error.cause)
+
+
+def set_aside(error: DamagedRecordError) -> None:
+    """Renames the file to `*.damaged`. Only for a command that writes records of that kind."""
+    path = error.path
     aside = path.with_suffix(".json.damaged")
     if aside.exists():
         aside = path.with_suffix(f".{secrets.token_hex(3)}.json.damaged")
     try:
         path.replace(aside)
     except OSError:  # a read-only folder, or another run was first
-        log.warning("%s is %s, and is left out", error.where, error.cause)
+        leave_out(error)
     else:
         log.warning("%s is %s; set aside as %s", error.where, error.cause, aside.name)

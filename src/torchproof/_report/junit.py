@@ -1,13 +1,12 @@
 """A run as JUnit XML: a suite for each cell, and a case for each probe."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from torchproof._errors import InputError
-from torchproof._model.result import FAILURES, CellResult, Evidence, ProbeResult, Run, strength
-from torchproof._system.files import shown
+from torchproof._model.result import FAILURES, CellResult, ProbeResult, Run
+from torchproof._system.files import refuse_foreign
 
 _HEAD = b'<?xml version="1.0" encoding="utf-8"?>\n<!-- Written by torchproof. -->\n'
 _TAGS = {"skipped": "skipped", "error": "error", **dict.fromkeys(FAILURES, "failure")}
@@ -17,21 +16,14 @@ _FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 def remove_old_junit(path: Path) -> None:
     """Done before a run, so that one which breaks off leaves no earlier passes behind."""
-    if not path.exists():
-        return
-    if path.is_file():
-        with path.open("rb") as file:
-            start = file.read(len(_HEAD))
-        if start in (b"", _HEAD):
-            path.unlink()
-            return
-    cause = "torchproof didn't write this, and won't replace it"
-    raise InputError(cause, where=shown(path), remedy="Give --junit another file name.")
+    refuse_foreign(path, _HEAD.decode(), "Give --junit another file name.")
+    path.unlink(missing_ok=True)
 
 
-def format_junit(run: Run, require: Evidence) -> bytes:
+def format_junit(run: Run, shortfalls: Mapping[str, str]) -> bytes:
+    """`shortfalls` say, by cell id, what the exit policy finds lacking."""
     root = Element("testsuites", name="torchproof")
-    root.extend([_suite(result, run, require) for result in run.cells])
+    root.extend([_suite(result, run, shortfalls.get(result.id, "")) for result in run.cells])
     _count(root)
     for element in root.iter():
         element.text = element.text and _legible(element.text)
@@ -40,13 +32,13 @@ def format_junit(run: Run, require: Evidence) -> bytes:
     return _HEAD + tostring(root, encoding="unicode").encode() + b"\n"
 
 
-def _suite(result: CellResult, run: Run, require: Evidence) -> Element:
+def _suite(result: CellResult, run: Run, shortfall: str) -> Element:
     suite = Element("testsuite", name=result.id, timestamp=f"{run.started:%Y-%m-%dT%H:%M:%S}")
     properties = SubElement(suite, "properties")
     facts = {"verdict": result.verdict, "evidence": result.evidence, "host": run.host.system}
     for name, value in {**facts, "lock_digest": result.lock_digest}.items():
         SubElement(properties, "property", name=name, value=value or "")
-    for probe in (*result.probes, *_shortfall(result, run, require)):
+    for probe in (*result.probes, *_own_case(result, run, shortfall)):
         case = SubElement(suite, "testcase", classname=result.id, name=probe.name)
         case.set("time", f"{probe.seconds:.3f}")
         if tag := _TAGS.get(probe.outcome):
@@ -57,18 +49,14 @@ def _suite(result: CellResult, run: Run, require: Evidence) -> Element:
     return suite
 
 
-def _shortfall(result: CellResult, run: Run, require: Evidence) -> Sequence[ProbeResult]:
+def _own_case(result: CellResult, run: Run, shortfall: str) -> Sequence[ProbeResult]:
     """One more case, where the probes alone would make the cell look better than it is."""
     if result.cell.platform != run.host.platform:
         return [ProbeResult("cell", "skipped", 0, f"untested: needs {result.cell.platform}")]
-    if any(probe.outcome == "error" for probe in result.probes):
+    if not shortfall or any(probe.outcome == "error" for probe in result.probes):
         return []
-    if result.verdict == "untested":
-        return [ProbeResult("cell", "error", 0, f"untested: {result.note or 'no probe ran'}")]
-    if strength(result.evidence) < strength(require):
-        reason = f'the config requires "{require}" evidence, and this is "{result.evidence}"'
-        return [ProbeResult("cell", "error", 0, reason)]
-    return []
+    label = "untested: " if result.verdict == "untested" else ""
+    return [ProbeResult("cell", "error", 0, label + shortfall)]
 
 
 def _findings(result: CellResult) -> Iterator[str]:

@@ -5,16 +5,21 @@ import logging
 from collections.abc import Mapping
 from pathlib import Path
 
-from torchproof._errors import InputError
 from torchproof._model.config import Config
 from torchproof._model.table import Table
 from torchproof._records.locks import read_all_locks
 from torchproof._report.markdown import SIGNATURE, format_markdown
-from torchproof._system.files import decode_text, read_text, shown, write_atomic
+from torchproof._system.files import (
+    ForeignFileError,
+    read_text,
+    refuse_foreign,
+    write_atomic,
+)
 from torchproof._table.fold import load_table
 
 MANIFEST = "torchproof-files.txt"
 _MANIFEST_HEADER = "# The files that torchproof wrote here. It replaces or removes only these."
+_ELSEWHERE = "Move it away, or set another `reports` folder in the config."
 _MAX_MANIFEST_BYTES = 64 * 2**20
 
 log = logging.getLogger(__name__)
@@ -30,7 +35,7 @@ def write_report(config: Config, *, site: bool) -> Table:
     table = load_table(locks, config.envs, config.reports, config.mirrors)
     try:
         write_readme(config.reports / "README.md", format_markdown(table))
-    except NotOursError as error:
+    except ForeignFileError as error:
         if site:
             raise
         log.warning("%s", error)  # a finished run keeps its own exit code
@@ -41,18 +46,8 @@ def write_report(config: Config, *, site: bool) -> Table:
     return table
 
 
-class NotOursError(InputError):
-    def __init__(self, path: Path) -> None:
-        super().__init__(
-            "torchproof didn't write this file, and won't replace it",
-            where=shown(path),
-            remedy="Move it away, or set another `reports` folder in the config.",
-        )
-
-
 def write_readme(path: Path, text: str) -> None:
-    if path.is_dir() or (path.exists() and not _is_signed(path)):
-        raise NotOursError(path)
+    refuse_foreign(path, SIGNATURE, _ELSEWHERE)
     _update(path, text.encode())
 
 
@@ -61,7 +56,7 @@ def write_site(folder: Path, files: Mapping[str, bytes]) -> None:
     ours = _read_manifest(folder / MANIFEST)
     for name in files.keys() - ours:
         if (folder / name).exists() and not _holds(folder / name, files[name]):
-            raise NotOursError(folder / name)
+            raise ForeignFileError(folder / name, _ELSEWHERE)
     # Names are claimed before they are used, so that a run that is killed leaves no strays.
     _write_manifest(folder, ours | files.keys())
     for name, content in files.items():
@@ -71,18 +66,10 @@ def write_site(folder: Path, files: Mapping[str, bytes]) -> None:
     _write_manifest(folder, set(files))
 
 
-def _is_signed(path: Path) -> bool:
-    with path.open("rb") as file:
-        return decode_text(file.read(8 * len(SIGNATURE))).startswith(SIGNATURE)
-
-
 def _read_manifest(path: Path) -> set[str]:
-    if not path.exists():
-        return set()
-    header, *names = read_text(path, limit=_MAX_MANIFEST_BYTES).split("\n")
-    if header != _MANIFEST_HEADER:
-        raise NotOursError(path)
-    return set(filter(None, names))
+    refuse_foreign(path, _MANIFEST_HEADER, _ELSEWHERE)
+    text = read_text(path, limit=_MAX_MANIFEST_BYTES) if path.exists() else ""
+    return set(filter(None, text.split("\n")[1:]))
 
 
 def _write_manifest(folder: Path, names: set[str]) -> None:

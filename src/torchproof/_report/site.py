@@ -13,8 +13,9 @@ import msgspec
 from packaging.version import Version
 
 from torchproof import __version__
-from torchproof._errors import NetworkError, ToolError
+from torchproof._errors import ToolError
 from torchproof._index import conda, settings
+from torchproof._index.net import Outages
 from torchproof._knowledge import hardware
 from torchproof._lock.export import export_command, export_text
 from torchproof._model.config import Config, Mirrors
@@ -74,7 +75,11 @@ def site_files(
 
 
 def _page(table: Table, guide: Guide, downloads: Mapping[str, Sequence[Download]]) -> str:
+    cells = [entry.cell for entry in table.cells]
     data = {
+        "variants": {
+            c.variant: {"kind": c.accelerator.kind, "label": c.accelerator.label} for c in cells
+        },
         "table": table,
         "guide": guide,
         "downloads": {
@@ -91,7 +96,6 @@ def _page(table: Table, guide: Guide, downloads: Mapping[str, Sequence[Download]
         "outcomes": legend.OUTCOMES,
         "standings": legend.STANDINGS,
     }
-    cells = [entry.cell for entry in table.cells]
     platforms = {str(cell.platform) for cell in cells}
     return _template("index.html.jinja").render(
         data=msgspec.to_builtins(data),
@@ -167,12 +171,11 @@ def publish_site(table: Table, locks: Sequence[Lock], config: Config) -> None:
 def _exports(locks: Sequence[Lock], mirrors: Mirrors) -> Iterator[tuple[Lock, str, str]]:
     """An export that fails costs only that download."""
     setting = f"{__version__} {settings.pypi_urls(mirrors)} {conda.channel_url(mirrors)}"
-    unreachable: dict[bool, NetworkError] = {}  # by whether conda is needed
+    outages = Outages()
 
     def export(lock: Lock) -> tuple[str, str]:
-        if error := unreachable.get(bool(lock.conda_pins)):
-            raise NetworkError(error.cause)  # each new try would cost seconds of retries
-        return export_text(lock, mirrors)
+        with outages.asking("conda" if lock.conda_pins else "wheels"):
+            return export_text(lock, mirrors)
 
     failures = []
     told = time.monotonic()
@@ -184,8 +187,6 @@ def _exports(locks: Sequence[Lock], mirrors: Mirrors) -> Iterator[tuple[Lock, st
             key = f"{setting} {format_lock(lock)}"
             yield lock, *remembered("exports", key, tuple[str, str], partial(export, lock))
         except ToolError as error:
-            if isinstance(error, NetworkError):
-                unreachable.setdefault(bool(lock.conda_pins), error)
             failures.append(f"{lock.cell.id}: {error}")
     if failures:
         log.warning(

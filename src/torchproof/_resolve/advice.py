@@ -1,7 +1,6 @@
 """Tells a conflict in a few lines, with the nearest combinations that resolve."""
 
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 from packaging.requirements import Requirement
@@ -20,11 +19,9 @@ from torchproof._resolve.verify import applicable, name_of
 _MOST_SUGGESTIONS = 3
 _MOST_RELEASES_TRIED = 30
 
-_NONE_OF = "there (?:is no version|are no versions) of"
-
 
 class Adviser:
-    """Each suggestion was resolved, under the limits of its own torch, and is not a guess."""
+    """Suggests ways out of a conflict. Each is resolved first, under its own torch's limits."""
 
     def __init__(self, job: LockJob, locker: Locker, index: Index) -> None:
         self._job, self._locker = job, locker
@@ -33,15 +30,13 @@ class Adviser:
     def advise(self, conflict: ConflictError, releases: Iterable[str]) -> ConflictError:
         """`releases` are those of torch that have a build for the cell's Python and platform."""
         options = list(self._other_pins(conflict))
-        if "Python" in conflict.cause:
+        if conflict.about_python:
             options += self._other_python()
         options += self._other_torch(sorted(set(map(Version, releases))))
         advice = f"These resolve: {'; or '.join(options[:_MOST_SUGGESTIONS])}." if options else ""
         # A resolver walks through every release of a package that the target simply lacks.
-        long_story = conflict.cause.count("\n") > 2
-        cause = (long_story and "\n".join(self._unavailable(conflict))) or conflict.cause
-        remedy = "\n".join(filter(None, (advice, conflict.remedy)))
-        return ConflictError(cause, packages=conflict.packages, remedy=remedy)
+        shorter = list(self._unavailable(conflict)) if len(conflict.steps) > 3 else []
+        return conflict.retold(*(shorter or conflict.steps), advice=advice)
 
     def _unavailable(self, conflict: ConflictError) -> Iterator[str]:
         cell = self._job.cell
@@ -86,8 +81,8 @@ class Adviser:
         pinned = {name_of(text) for text in requirements if Requirement(text).specifier}
         limits = [
             limit.requirement
-            for limit in (limits_for(cell) if self._job.limits else ())
-            if limit.specifier and not limit.only_with and limit.package not in pinned
+            for limit in limits_for(cell, set(map(name_of, requirements)))
+            if self._job.limits and limit.specifier and limit.package not in pinned
         ]
         return self._attempt(cell, [f"torch=={cell.torch}", *requirements], limits)
 
@@ -105,28 +100,21 @@ class Adviser:
             return {}
 
 
-def retold(
-    conflict: ConflictError, limits: Iterable[Limit], fixed: Mapping[str, object], finder: Finder
+def with_our_part(
+    conflict: ConflictError, limits: Iterable[Limit], finder: Finder
 ) -> ConflictError:
-    """`fixed` has the versions of the packages that the resolver saw only as stand-ins."""
-    lines = [re.sub(r" @ file://\S+", "", conflict.cause)]
-    lines += [
+    """Adds what the resolver couldn't know: the limits that we set, and the indexes that we hid."""
+    limited = (
         f"{limit.requirement} is torchproof's limit: {limit.reason}. "
         f"Your own pin of {limit.package} would override it."
         for limit in limits
         if limit.specifier and limit.package in conflict.packages
-    ]
+    )
     # uv takes a login or maintenance page for a package with no files. The finder raises on one.
-    missing = map(name_of, re.findall(rf"{_NONE_OF} ([\w.-]*\w)", conflict.cause))
-    lines += [
+    shadowed = (
         f"{name} is taken only from your own index, which has it too. "
         "For a file of the other index, give its address."
-        for name in dict.fromkeys(missing)
+        for name in conflict.lacking
         if finder.shadowed(name)
-    ]
-    cause = "\n".join(lines)
-    for name, version in fixed.items():
-        lacking = rf"{_NONE_OF} {name}[=<>!{{][^ ]*(?:, [<>][^ ]*)*"
-        only = rf"only {name}[=<>][^ ]* is available"
-        cause = re.sub(f"{lacking}|{only}", f"this cell has {name} {version}", cause)
-    return ConflictError(cause, packages=conflict.packages, remedy=conflict.remedy)
+    )
+    return conflict.retold(*conflict.steps, *limited, *shadowed)

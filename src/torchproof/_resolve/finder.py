@@ -7,7 +7,7 @@ import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
-from urllib.parse import unquote, urldefrag, urlsplit
+from urllib.parse import urldefrag
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -15,8 +15,8 @@ from packaging.version import Version
 from torchproof._errors import InputError
 from torchproof._index import net, settings
 from torchproof._index.index import Index, linked_files
-from torchproof._model.lock import Pin
-from torchproof._model.wheels import DistFile, Target, existed_on, file_version
+from torchproof._model.lock import Note, Pin, warning
+from torchproof._model.wheels import DistFile, Target, existed_on, file_version, filename_in
 from torchproof._resolve.problem import ConflictError, Needs
 from torchproof._system.memo import remembered
 from torchproof._system.redact import hide_secrets, without_credentials
@@ -79,7 +79,7 @@ class Finder:
             found = self._find(name, wanted, target)
         if not found:
             cause = f"{name} {version} has no file for Python {target.python} on {target.platform}"
-            raise ConflictError(cause, packages=(name,))
+            raise ConflictError(cause, packages=(name,), about_python=True)
         return found
 
     def _find(self, name: str, version: Version, target: Target) -> Release | None:
@@ -108,8 +108,7 @@ def release_at(name: str, url: str, target: Target) -> Release:
     """A requirement that was given by address."""
     address, fragment = urldefrag(url)
     sha256 = fragment.removeprefix("sha256=") if fragment.startswith("sha256=") else ""
-    filename = unquote(urlsplit(address).path.rpartition("/")[2])
-    file = DistFile(filename, without_credentials(address), sha256)
+    file = DistFile(filename_in(address), without_credentials(address), sha256)
     version = file_version(file)
     if not version or (file.is_wheel and not target.wheels([file])):
         cause = f"{name} @ {file.url} is no wheel or source archive for this target"
@@ -151,16 +150,16 @@ def as_pin(release: Release) -> Pin:
     return Pin(release.name, str(release.version), hashes, url)
 
 
-def warnings_about(release: Release) -> Iterator[str]:
+def warnings_about(release: Release) -> Iterator[Note]:
     name, file = release.name, release.best
     if not file.is_wheel and needs_compiler(release):
         lack = "has no wheel, and its source probably needs a compiler"
-        yield f"warning: {name} {release.version} {lack}"
+        yield warning(f"{name} {release.version} {lack}")
     if release.by_address and _storable(file.url) != file.url:
         lack = "was stored without the token in its query, and may not download"
-        yield f"warning: the address of {name} {lack}"
+        yield warning(f"the address of {name} {lack}")
     if file.yanked:
-        yield f"warning: {name} {release.version} is yanked, but was pinned"
+        yield warning(f"{name} {release.version} is yanked, but was pinned")
 
 
 def _storable(url: str) -> str:

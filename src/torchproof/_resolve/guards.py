@@ -6,14 +6,12 @@ from msgspec.structs import replace
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
-from packaging.version import Version
 
-from torchproof._knowledge.companions import companion_version
-from torchproof._knowledge.limits import Limit, limits_for
+from torchproof._knowledge.companions import paired_packages
+from torchproof._knowledge.limits import Limit, limits_for, pairings_for
+from torchproof._model.lock import Note, warning
 from torchproof._resolve.finder import Finder
 from torchproof._resolve.problem import LockJob
-
-COMPANIONS = ("torchvision", "torchaudio")
 
 
 class Guards:
@@ -21,7 +19,8 @@ class Guards:
 
     def __init__(self, job: LockJob, users_own: list[Requirement], finder: Finder) -> None:
         self._users_own, self._finder = users_own, finder
-        self._waiting = [*limits_for(job.cell), *_pairs(job)] if job.limits else []
+        self._job = job
+        self._weighed: set[Limit] = set()
         self.applied: list[Limit] = []
         self._overruled: list[tuple[Limit, str]] = []
         self._unavailable: list[Limit] = []
@@ -29,34 +28,34 @@ class Guards:
     def weigh(self, in_play: Collection[str]) -> list[Limit]:
         """The limits that start to apply now that these packages are wanted."""
         started = []
-        for limit in list(self._waiting):
-            concerned = limit.required or limit.package in in_play
-            if concerned and (not limit.only_with or limit.only_with in in_play):
-                self._waiting.remove(limit)
+        cell = self._job.cell
+        for limit in [*limits_for(cell, in_play), *pairings_for(cell)] if self._job.limits else []:
+            if limit not in self._weighed and (limit.required or limit.package in in_play):
+                self._weighed.add(limit)
                 started += [self._past_a_yank(limit)] if self._holds(limit) else []
         self.applied += started
         return started
 
-    def notes(self, locked: Collection[str]) -> list[str]:
+    def notes(self, locked: Collection[str]) -> list[Note]:
         notes = [
-            f"{'added' if limit.required else 'limit'} {limit.requirement}: {limit.reason}"
+            Note(f"{'added' if limit.required else 'limit'} {limit.requirement}: {limit.reason}")
             for limit in self.applied
             if limit.package in locked
         ]
         notes += [
-            f"warning: your {pin} overrides the limit {limit.requirement}: {limit.reason}"
+            warning(f"your {pin} overrides the limit {limit.requirement}: {limit.reason}")
             for limit, pin in self._overruled
             if limit.package in locked
         ]
         return notes + [
-            f"warning: {limit.package} is not on the index, so it was not added: {limit.reason}"
+            warning(f"{limit.package} is not on the index, so it was not added: {limit.reason}")
             for limit in self._unavailable
             if limit.package not in locked
         ]
 
     def _past_a_yank(self, limit: Limit) -> Limit:
         """The only torchvision for an old torch may be yanked, and only an exact pin gets it."""
-        if limit.package not in COMPANIONS:
+        if limit.package not in paired_packages():
             return limit
         wanted = SpecifierSet(limit.specifier)
         if any(wanted.filter(self._finder.versions(limit.package, yanked=False))):
@@ -75,24 +74,14 @@ class Guards:
         if limit.required and not self._finder.versions(limit.package):
             self._unavailable.append(limit)  # our own addition must not be the cause of a conflict
             return False
-        if not users and limit.package not in COMPANIONS:
+        if not users and limit.package not in paired_packages():
             return True
         versions = self._finder.versions(limit.package)
         within = set(SpecifierSet(limit.specifier).filter(versions))
-        if not within and limit.package in COMPANIONS:
+        if not within and limit.package in paired_packages():
             return False  # the pair isn't on this index, or wasn't out yet
         if any(users.contains(version, prereleases=True) for version in within):
             return True
         if limit.specifier:
             self._overruled.append((limit, f"{limit.package}{users}"))
         return False
-
-
-def _pairs(job: LockJob) -> list[Limit]:
-    torch = Version(job.cell.torch).base_version
-    # A trailing .* admits the post-releases that replaced some of them.
-    return [
-        Limit(package, f"=={version}.*", f"the release that goes with torch {torch}", "companions")
-        for package in COMPANIONS
-        if (version := companion_version(package, torch))
-    ]

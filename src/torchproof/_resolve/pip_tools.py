@@ -16,7 +16,7 @@ from torchproof._index.index import Index
 from torchproof._model.config import Mirrors
 from torchproof._model.platform import host_platform
 from torchproof._model.wheels import file_version
-from torchproof._resolve.problem import ConflictError, Problem, Solution
+from torchproof._resolve.problem import ConflictError, Problem, Solution, without_stand_in_paths
 from torchproof._resolve.uv import end_of, read_solution
 from torchproof._store.install_wheels import tool_python
 from torchproof._store.pythons import find_interpreter
@@ -147,7 +147,7 @@ def _compile(
             merge_stderr=True,
         )
         if not done.ok:
-            raise _failure(hide_secrets(done.stdout), indexes)
+            raise _failure(without_stand_in_paths(hide_secrets(done.stdout)), indexes)
         return read_solution((folder / "requirements.txt").read_text(encoding="utf-8"))
 
 
@@ -215,10 +215,10 @@ def _conflict(output: str) -> ConflictError | None:
         wants = [line.replace("The user requested", "you want") for line in wants[-_MOST_LINES:]]
         named = r"(?:^(?!you )|(?:want|depends on) (?:\(constraint\) )?)([\w.-]+)"
         names = [canonicalize_name(name) for line in wants for name in re.findall(named, line)]
-        cause = "\n".join(["these can't all be met:", *(f"  {line}" for line in wants)])
-        return ConflictError(cause, packages=tuple(dict.fromkeys(names)))
+        steps = ["these can't all be met:", *(f"  {line}" for line in wants)]
+        return ConflictError(*steps, packages=tuple(dict.fromkeys(names)))
     if found := _WRONG_PYTHON.search(output):
-        return ConflictError(found[0], packages=(canonicalize_name(found[1]),))
+        return ConflictError(found[0], packages=(canonicalize_name(found[1]),), about_python=True)
     if found := _NO_VERSION.search(output):
         parent = re.search(r"from (\w\S*==\S+?)->", found[3])
         cause = f"no release meets {found[1]}" + (f", which {parent[1]} needs" if parent else "")

@@ -1,5 +1,6 @@
 """What lockers are asked, and what they answer."""
 
+import re
 from datetime import date
 from typing import Protocol
 
@@ -8,7 +9,7 @@ from msgspec import Struct
 from torchproof._errors import ProblemFoundError
 from torchproof._model.cell import Cell
 from torchproof._model.config import LockerName
-from torchproof._model.lock import CondaPin, Lock
+from torchproof._model.lock import Lock
 from torchproof._model.platform import Platform
 
 
@@ -43,12 +44,12 @@ class Problem(Struct, frozen=True):
     preferred: dict[str, str] = {}
     system: str = ""  # the oldest glibc or macOS to support; empty for the baseline
     wheels_only: tuple[str, ...] = ()  # packages that must not come as source
+    stand_ins: dict[str, str] = {}  # the versions of packages that are given as metadata alone
 
 
 class Solution(Struct, frozen=True):
     versions: dict[str, str] = {}  # of what pip installs, by canonical name
     urls: dict[str, str] = {}  # for those that were asked for by address
-    conda_pins: tuple[CondaPin, ...] = ()
 
 
 class Locker(Protocol):
@@ -58,8 +59,35 @@ class Locker(Protocol):
 
 
 class ConflictError(ProblemFoundError):
-    """The requirements can't be met together, or not on this platform."""
+    """Says why the requirements can't be met together, or not on this platform, a step a line."""
 
-    def __init__(self, cause: str, *, packages: tuple[str, ...] = (), remedy: str = "") -> None:
-        super().__init__(cause, remedy=remedy)
-        self.packages = packages  # canonical names, in the order that `cause` mentions them
+    def __init__(
+        self,
+        *steps: str,
+        packages: tuple[str, ...] = (),
+        remedy: str = "",
+        about_python: bool = False,
+        lacking: tuple[str, ...] = (),
+        glibcs: tuple[str, ...] = (),
+    ) -> None:
+        super().__init__("\n".join(steps), remedy=remedy)
+        self.steps = steps
+        self.packages = packages  # canonical names, in the order that the steps mention them
+        self.about_python = about_python  # another Python might do
+        self.lacking = lacking  # packages of which the resolver saw no such release
+        self.glibcs = glibcs  # those for which there would be wheels
+
+    def retold(self, *steps: str, advice: str = "") -> "ConflictError":
+        return ConflictError(
+            *steps,
+            packages=self.packages,
+            remedy="\n".join(filter(None, (advice, self.remedy))),
+            about_python=self.about_python,
+            lacking=self.lacking,
+            glibcs=self.glibcs,
+        )
+
+
+def without_stand_in_paths(output: str) -> str:
+    """A resolver's words, less the addresses of stand-ins, which mean nothing to the user."""
+    return re.sub(r" @ file://\S+", "", output)

@@ -11,49 +11,27 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from torchproof._errors import NetworkError, ToolError, TorchproofError
+from torchproof._errors import NetworkError, TorchproofError
 from torchproof._index import settings
 from torchproof._model.config import Mirrors
 from torchproof._model.wheels import BASELINES, Target
-from torchproof._resolve.problem import ConflictError, Problem, Solution
-from torchproof._store.uv import run_uv
+from torchproof._resolve.problem import ConflictError, Problem, Solution, without_stand_in_paths
+from torchproof._resolve.verify import name_of
+from torchproof._store.pythons import find_interpreter
+from torchproof._store.uv import BuildError, run_uv, uv_failure
 from torchproof._system import process
+from torchproof._system.disk import DiskFullError
 from torchproof._system.redact import hide_secrets
 
 _KNOWN_GLIBCS = ("2.17", "2.28", *(f"2.{minor}" for minor in range(31, 41)))
-_NETWORK_TROUBLE = re.compile(
-    r"Failed to (fetch|download)(?! and build)|Request failed|error sending request|HTTP status"
-    r"|401 Unauthorized|403 Forbidden|could not be queried|Could not fetch URL"
-)
-_DISK_TROUBLE = re.compile(r"No space left|Read-only file system|quota exceeded|os error 13")
-_BUILD_FAILURE = re.compile(r"Failed to (?:download and )?build `([\w.-]+)([^`]*)`")
 _NAMED = re.compile(
     r"(?:Because|and|only|on|of|require|that|for) `?([A-Za-z0-9][\w.-]*\w|\w)(?=[\[{<>=!~` ,.])"
 )
 _PROSE = frozenset(
-    [
-        "a",
-        "all",
-        "any",
-        "are",
-        "because",
-        "can",
-        "depends",
-        "its",
-        "no",
-        "one",
-        "only",
-        "python",
-        "requested",
-        "that",
-        "the",
-        "there",
-        "we",
-        "wheels",
-        "you",
-        "your",
-    ]
+    "a all any are because can depends its no one only python requested that the there we wheels"  # noqa: SIM905
+    " you your".split()
 )
+_NONE_OF = "there (?:is no version|are no versions) of"
 _MOST_LINES = 6
 _LAST_DAY = date(9000, 1, 1)  # 9999-12-31, a common way to write "never", has no next day
 
@@ -66,14 +44,13 @@ class UvLocker:
         with tempfile.TemporaryDirectory(prefix="torchproof-") as name:
             folder = Path(name)
             done = self._compile(problem, folder, Path(sys.executable))
-            if _BUILD_FAILURE.search(done.stderr) and not _NETWORK_TROUBLE.search(done.stderr):
+            if not done.ok and isinstance(uv_failure(done), BuildError):
                 # An old setup.py often runs only on a Python of its own time.
-                from torchproof._store.pythons import find_interpreter
 
                 interpreter = find_interpreter(problem.python, self._mirrors)
                 done = self._compile(problem, folder, interpreter)
             if not done.ok:
-                raise _failure(done.stderr, problem)
+                raise _failure(done, problem)
             return read_solution((folder / "pins.txt").read_text("utf-8"))
 
     def _compile(self, problem: Problem, folder: Path, builder: Path) -> process.Finished:
@@ -131,29 +108,20 @@ def _triple(problem: Problem, system: str) -> str:
     return f"{arch}-manylinux_{glibc.replace('.', '_')}"
 
 
-def _failure(stderr: str, problem: Problem) -> TorchproofError:
-    text = hide_secrets(stderr).replace(f">={problem.python}.99", problem.python)
-    text = text.replace(f"{problem.python}.99", problem.python)
-    if _DISK_TROUBLE.search(text):
-        remedy = "Free some space, or set TORCHPROOF_CACHE to a folder you can write to."
-        return ToolError(f"uv could not write its files: {_headlines(text)}", remedy=remedy)
-    if _NETWORK_TROUBLE.search(text):
-        remedy = "Check the network and your index settings, then retry."
-        return NetworkError(f"the index could not be read: {_headlines(text)}", remedy=remedy)
-    if build := _BUILD_FAILURE.search(text):
-        said = [line.strip() for line in text.split("\nhint:")[0].splitlines() if line.strip()]
-        last_words = next((line for line in reversed(said) if "Error" in line), said[-1])
-        cause = f"{build[1]}{build[2]} has no wheel, and its source doesn't build: {last_words}"
-        # uv's hint traces it back to the requirement that brought it in.
-        chain = re.findall(r"`([\w.-]+)", text.partition("was included because")[2].split("\n")[0])
-        names = dict.fromkeys(map(canonicalize_name, [build[1], *chain]))
-        return ConflictError(cause, packages=tuple(names))
-    if "No solution found" in text:
-        return _conflict(text)
-    return ToolError(f"uv failed: {_headlines(text)}")
+def _failure(done: process.Finished, problem: Problem) -> TorchproofError:
+    error = uv_failure(done)
+    if isinstance(error, BuildError):
+        cause = f"{error.release} has no wheel, and its source doesn't build: {error.last_words}"
+        return ConflictError(cause, packages=error.chain)
+    if "No solution found" not in done.stderr or isinstance(error, NetworkError | DiskFullError):
+        return error
+    text = without_stand_in_paths(hide_secrets(done.stderr))
+    return _conflict(
+        re.sub(rf"(>=)?{re.escape(problem.python)}\.99", problem.python, text), problem
+    )
 
 
-def _conflict(text: str) -> ConflictError:
+def _conflict(text: str, problem: Problem) -> ConflictError:
     body, *hints = text.partition("cause:")[2].split("\nhint:")
     # uv lists versions one a line; a sentence starts with "Because" or "And because".
     sentences = re.split(r"\s+(?=(?:And b|B)ecause )", " ".join(body.split()))
@@ -163,9 +131,21 @@ def _conflict(text: str) -> ConflictError:
         sentences[1 : 2 - _MOST_LINES] = ["..."]
     lines = [line if len(line) < 400 else f"{line[:200]} ... {line[-180:]}" for line in sentences]
     lines += [hint.strip() for hint in hints if hint.strip().startswith("Wheels are available")][:2]
-    return ConflictError("\n".join(lines), packages=packages)
+    told = "\n".join(lines)
+    glibcs = re.findall(rf"manylinux_2_(\d+)_{problem.platform.arch}", told)
+    return ConflictError(
+        *(_with_stand_ins(line, problem) for line in lines),
+        packages=packages,
+        about_python="Python" in told,
+        lacking=tuple(dict.fromkeys(map(name_of, re.findall(rf"{_NONE_OF} ([\w.-]*\w)", told)))),
+        glibcs=tuple(f"2.{minor}" for minor in glibcs),
+    )
 
 
-def _headlines(text: str) -> str:
-    lines = re.findall(r"^\s*(?:error|cause|hint): (.*)", text, re.MULTILINE) or [text.strip()]
-    return "; ".join(dict.fromkeys([*lines[:2], lines[-1]]))
+def _with_stand_ins(sentence: str, problem: Problem) -> str:
+    """uv takes a stand-in for the only release that there is."""
+    for name, version in problem.stand_ins.items():
+        lacking = rf"{_NONE_OF} {name}[=<>!{{][^ ]*(?:, [<>][^ ]*)*"
+        only = rf"only {name}[=<>][^ ]* is available"
+        sentence = re.sub(f"{lacking}|{only}", f"this cell has {name} {version}", sentence)
+    return sentence

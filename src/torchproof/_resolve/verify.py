@@ -10,6 +10,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from torchproof._model.lock import Note, warning
 from torchproof._model.wheels import Target
 from torchproof._resolve.finder import Release
 from torchproof._system.process import each
@@ -59,14 +60,14 @@ def verify(
 
 def unknown_extras(
     wanted: Iterable[str], releases: Mapping[str, Release], target: Target
-) -> Iterator[str]:
+) -> Iterator[Note]:
     """A warning for each extra that was asked for and adds nothing, as pip would give."""
     for requirement in applicable(wanted, target):
         release = releases.get(name_of(requirement.name))
         if requirement.extras and release and release.best.is_wheel:
             offered = set(map(name_of, _EXTRA.findall(release.index.metadata(release.best))))
             for extra in sorted(set(map(name_of, requirement.extras)) - offered):
-                yield f"warning: {release.name} {release.version} has no extra named {extra}"
+                yield warning(f"{release.name} {release.version} has no extra named {extra}")
 
 
 def applicable(texts: Iterable[str], target: Target, extra: str = "") -> Iterator[Requirement]:

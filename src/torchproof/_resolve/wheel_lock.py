@@ -13,11 +13,11 @@ from packaging.version import Version
 
 from torchproof._errors import ToolError
 from torchproof._index.index import Index
-from torchproof._knowledge.companions import companion_version
+from torchproof._knowledge.companions import companion_version, companions
 from torchproof._model.cell import Cell
-from torchproof._model.lock import Lock
+from torchproof._model.lock import Lock, Note
 from torchproof._model.wheels import BASELINES, Target, file_version, system_floor
-from torchproof._resolve.advice import retold
+from torchproof._resolve.advice import with_our_part
 from torchproof._resolve.finder import (
     Finder,
     Release,
@@ -34,22 +34,6 @@ from torchproof._system.process import each
 
 _MOST_ROUNDS = 40
 
-# Built once a variant, against that variant's torch.
-OWN_PACKAGES = frozenset(
-    [
-        "fbgemm-gpu",
-        "pytorch-triton",
-        "torchao",
-        "torchaudio",
-        "torchcodec",
-        "torchdata",
-        "torchrec",
-        "torchtext",
-        "torchvision",
-        "triton",
-        "xformers",
-    ]
-)
 _MOST_TRIED = 40
 
 _RESOLVED_FIELDS = re.compile(r"^(?:Requires-Dist|Requires-Python|Provides-Extra):.*", re.I | re.M)
@@ -117,7 +101,11 @@ class WheelLocking:
 
     def _named_from_the_start(self) -> list[str]:
         declared = requires_of(self._torch.index.metadata(self._torch.best)) if self._torch else []
-        own = [r for r in applicable(declared, self._target) if name_of(r.name) in OWN_PACKAGES]
+        own = [
+            r
+            for r in applicable(declared, self._target)
+            if name_of(r.name) in companions().on_pytorch_index
+        ]
         self._users_own += own
         return [name_of(r.name) for r in (*applicable(self._wanted, self._target), *own)]
 
@@ -126,12 +114,11 @@ class WheelLocking:
         names = set(names) - set(self._provided)
         versions = solution.versions if solution else {}
         undone = any(
-            limit.package not in versions
-            or not SpecifierSet(limit.specifier).contains(versions[limit.package], True)
+            limit.package not in versions or not limit.admits(versions[limit.package])
             for limit in self._guards.weigh(names)
         )
         if self._torch and self._job.cell.source == "pytorch":
-            for name in sorted(names & OWN_PACKAGES - self._looked_at):
+            for name in sorted(names & companions().on_pytorch_index - self._looked_at):
                 self._looked_at.add(name)
                 undone |= self._choose_own(name, self._torch)
         return undone
@@ -149,15 +136,12 @@ class WheelLocking:
         try:
             return self._locker.solve(self._problem(wheels_only))
         except ConflictError as conflict:
-            offered = re.findall(rf"manylinux_(2_\d+)_{self._job.cell.arch}", conflict.cause)
-            later = {Version(tag.replace("_", ".")) for tag in offered}
+            later = map(Version, conflict.glibcs)
             if self._job.cell.os == "linux" and not wheels_only:
                 floor = min((v for v in later if v > Version(self._system)), default=None)
                 if floor and self._raise_system(str(floor)):
                     return self._solve()
-            fixed = {name: str(release.version) for name, release in self._chosen.items()}
-            fixed |= self._provided
-            raise retold(conflict, self._guards.applied, fixed, self._finder) from None
+            raise with_our_part(conflict, self._guards.applied, self._finder) from None
 
     def _problem(self, wheels_only: Iterable[str]) -> Problem:
         job, needs = self._job, self._job.needs
@@ -170,6 +154,7 @@ class WheelLocking:
             for limit in self._guards.applied
             if limit.specifier and limit.package not in stand_ins
         ]
+        earlier = job.previous.pins if job.previous else ()
         return Problem(
             job.cell.python,
             job.cell.platform,
@@ -179,11 +164,12 @@ class WheelLocking:
                 constraints=(*needs.constraints, *stand_ins.values(), *limits),
                 overrides=tuple(o for o in needs.overrides if name_of(o) not in stand_ins),
             ),
-            job.cell.variant,
-            job.as_of,
-            {p.name: p.version for p in job.previous.pins if not p.url} if job.previous else {},
-            self._system,
-            (*self._wheels_only, *wheels_only),
+            variant=job.cell.variant,
+            as_of=job.as_of,
+            preferred={pin.name: pin.version for pin in earlier if not pin.url},
+            system=self._system,
+            wheels_only=(*self._wheels_only, *wheels_only),
+            stand_ins={**{n: str(r.version) for n, r in self._chosen.items()}, **self._provided},
         )
 
     def _releases(self, solution: Solution) -> dict[str, Release]:
@@ -232,20 +218,22 @@ class WheelLocking:
             notes=tuple(self._notes({release.name: release for release in releases})),
         )
 
-    def _notes(self, releases: Mapping[str, Release]) -> list[str]:
+    def _notes(self, releases: Mapping[str, Release]) -> list[Note]:
         notes = self._guards.notes(releases)
         notes += [
-            f"added {Requirement(text).name}: this target's wheel of {parent} needs {text}"
+            Note(f"added {Requirement(text).name}: this target's wheel of {parent} needs {text}")
             for text, parent in self._repairs.items()
         ]
         notes += unknown_extras(self._wanted, releases, self._target)
         for name, release in releases.items():
             if name in self._wheels_only:
-                notes.append(f"{name} is held at {release.version}: later ones need a compiler")
+                notes.append(
+                    Note(f"{name} is held at {release.version}: later ones need a compiler")
+                )
             notes += warnings_about(release)
         if self._system != BASELINES[self._job.cell.os]:
             system = "glibc" if self._job.cell.os == "linux" else "macOS"
-            notes.append(f"needs {system} {self._system} or newer")
+            notes.append(Note(f"needs {system} {self._system} or newer"))
         return notes
 
 

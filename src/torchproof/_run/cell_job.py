@@ -1,21 +1,26 @@
-"""One cell's work: which probes to run in a built environment, and the result."""
+"""Sets out each cell's work, and does it in a built environment."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from torchproof._errors import InputError
+from torchproof._lock.plan import Plan
 from torchproof._model.cell import Cell
+from torchproof._model.config import Config, Request
 from torchproof._model.host import Environment, Host
 from torchproof._model.lock import Lock
 from torchproof._model.result import CellResult, Finding, ProbeResult, evidence_of, verdict_of
 from torchproof._probing.running import ExchangeFolder, probe_variables, run_probes
-from torchproof._probing.standalone.built_in import Probe
-from torchproof._system.files import cache_dir
+from torchproof._probing.selection import command_probe, select_probes
+from torchproof._probing.standalone.built_in import EXCHANGE, Probe
+from torchproof._system.files import cache_dir, shown, work_dir
 from torchproof._system.redact import publishable
 
+Probes = dict[tuple[str, ...] | None, tuple[Probe, ...]]  # by the names that a config lists
 Record = Callable[[Host, CellResult], None]
 
 log = logging.getLogger(__name__)
@@ -60,6 +65,36 @@ class CellJob:
         cause = publishable(str(error), _own_places())
         errors = [ProbeResult(probe.name, "error", 0.0, cause, probe.version) for probe in self.due]
         return replace(self.result(errors), note=cause)
+
+
+def probes_by_names(config: Config, requests: Iterable[Request], command: Sequence[str]) -> Probes:
+    extra = (command_probe(command, Path.cwd()),) if command else ()
+    try:
+        lists = {request.probes for request in requests}
+        probes = {names: (*select_probes(names, config.folder), *extra) for names in lists}
+    except InputError as error:
+        where = f"{shown(config.path)}: probes"
+        raise InputError(error.cause, where=where, remedy=error.remedy) from None
+    if not all(probes.values()):
+        remedy = "List a probe, leave the key out, or give a command after --."
+        raise InputError("the list is empty", where=f"{shown(config.path)}: probes", remedy=remedy)
+    return probes
+
+
+def jobs_for(plan: Plan, locks: Iterable[Lock], command: Sequence[str]) -> list[CellJob]:
+    probes = probes_by_names(plan.config, plan.cells.values(), command)
+    return [_job(plan, lock, probes[plan.cells[lock.cell].probes]) for lock in locks]
+
+
+def _job(plan: Plan, lock: Lock, probes: tuple[Probe, ...]) -> CellJob:
+    def takes_part(cell: Cell) -> bool:
+        names = plan.cells[cell].probes
+        return cell.platform == lock.cell.platform and (names is None or EXCHANGE in names)
+
+    others = (cell for cell in plan.cells if cell != lock.cell) if takes_part(lock.cell) else ()
+    peers = tuple(cell.id for cell in others if takes_part(cell))
+    exchange = ExchangeFolder(work_dir("exchange"), lock.cell.id, peers)
+    return CellJob(lock, probes, exchange, plan.config.probe_timeout)
 
 
 def not_run(cell: Cell, lock: Lock | None, why: str) -> CellResult:

@@ -1,33 +1,30 @@
-"""The main job: plan, lock, build, probe, record, report."""
+"""Runs the matrix: plan, lock, build, probe, record, report."""
 
 import dataclasses
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from torchproof._errors import ExitCode, InputError, worst
+from torchproof._errors import ExitCode, worst
 from torchproof._lock.lock import Locked
 from torchproof._lock.plan import Plan, mirrors_to_build_from
-from torchproof._model.cell import Cell
-from torchproof._model.config import Config, Request
+from torchproof._model.config import Config
 from torchproof._model.host import Host
 from torchproof._model.lock import Lock
-from torchproof._model.result import CellResult, Run, strength
+from torchproof._model.result import CellResult, Run
 from torchproof._probing.host import detect_host
-from torchproof._probing.running import ExchangeFolder
-from torchproof._probing.selection import command_probe, select_probes
-from torchproof._probing.standalone.built_in import EXCHANGE, Probe
+from torchproof._probing.standalone.built_in import EXCHANGE
 from torchproof._records.runs import new_run, read_runs
 from torchproof._report.report import write_report
-from torchproof._run.cell_job import CellJob, Record, not_run
+from torchproof._run.cell_job import CellJob, Record, jobs_for, not_run, probes_by_names
 from torchproof._run.here import run_here
+from torchproof._run.policy import judge
 from torchproof._run.results import EarlierResults, Recorder, unread_peers
 from torchproof._run.selection import choose_cells, locks_for_run, plan_for_run
 from torchproof._store.store import Store
-from torchproof._system.files import shown, work_dir
 from torchproof._table.diff import compare
 
 Executor = Callable[[Sequence[CellJob], Store, Host, Record], None]
@@ -54,8 +51,8 @@ class RunOutcome:
 
 
 def run_matrix(config: Config, options: RunOptions) -> RunOutcome:
-    _probes_by_names(config, config.requests, options.command)  # before any download
-    earlier_runs = read_runs(config.reports)
+    probes_by_names(config, config.requests, options.command)  # refused before any download
+    earlier = read_runs(config.reports, set_aside_damaged=True)
     host = detect_host()
     store = Store(mirrors_to_build_from(config), disk_budget=config.disk_budget)
     with store.in_use():
@@ -63,28 +60,17 @@ def run_matrix(config: Config, options: RunOptions) -> RunOutcome:
         plan = plan_for_run(config, locked=options.locked)
         cells = choose_cells(plan, options.only, options.shard)
         locks = locks_for_run(plan, cells, locked=options.locked)
-        usable = [each.lock for each in locks if each.lock and each.cell.platform == host.platform]
-        probes = _probes_by_names(config, plan.cells.values(), options.command)
-        jobs = [_job(plan, lock, probes[plan.cells[lock.cell].probes]) for lock in usable]
-        if not options.force:
-            earlier = EarlierResults(earlier_runs, origin, None if options.slurm else host)
-            jobs = [earlier.applied_to(job) for job in jobs]
-        recorder = Recorder(config.reports, origin)
-        _execute(jobs, executor, store, host, recorder)
-    if recorder.runs or any(each.written for each in locks) or not _has_table(config):
-        write_report(config, site=False)
-    results = {job.lock.cell.id: job.result() for job in jobs if not job.due}
-    results |= {cell_id: result for cell_id, (_, result) in recorder.results.items()}
-    run = recorder.main_run or new_run((jobs[0].known_host if jobs else None) or host, origin)
-    run = replace(run, cells=tuple(results.get(e.cell.id) or _left_out(e) for e in locks))
-    failed_steps = [*plan.failures, *(each.error for each in locks if each.error)]
-    code, remarks = _judge(config, list(results.values()), run, earlier_runs)
-    code = worst([code, *(error.exit_code for error in failed_steps)])
+        jobs = jobs_for(plan, _runnable(locks, host), options.command)
+        jobs = _without_known(jobs, earlier, origin, host, options)
+        recorder = _execute(jobs, executor, store, host, Recorder(config.reports, origin))
+    _update_table(config, locks, recorder)
+    run = _whole_run(jobs, locks, recorder, host, origin)
+    code, remarks = _exit(plan, locks, run, earlier)
     return RunOutcome(run, list(recorder.paths), code, remarks)
 
 
 def _executor(config: Config, store: Store, *, slurm: bool) -> tuple[Executor, str]:
-    """With the runs' origin: a result from the login node must not stand in for a GPU node's."""
+    """Chooses where probes run, and names that place: a result is reused only in its own."""
     if not slurm:
         return run_here, store.origin
     from torchproof._run.slurm import SlurmExecutor  # slow to import
@@ -93,36 +79,22 @@ def _executor(config: Config, store: Store, *, slurm: bool) -> tuple[Executor, s
     return cluster.execute, store.origin + cluster.place
 
 
-def _probes_by_names(
-    config: Config, requests: Iterable[Request], command: Sequence[str]
-) -> dict[tuple[str, ...] | None, tuple[Probe, ...]]:
-    extra = (command_probe(command, Path.cwd()),) if command else ()
-    try:
-        lists = {request.probes for request in requests}
-        probes = {names: (*select_probes(names, config.folder), *extra) for names in lists}
-    except InputError as error:
-        where = f"{shown(config.path)}: probes"
-        raise InputError(error.cause, where=where, remedy=error.remedy) from None
-    if not all(probes.values()):
-        remedy = "List a probe, leave the key out, or give a command after --."
-        raise InputError("the list is empty", where=f"{shown(config.path)}: probes", remedy=remedy)
-    return probes
+def _runnable(locks: Sequence[Locked], host: Host) -> list[Lock]:
+    return [each.lock for each in locks if each.lock and each.cell.platform == host.platform]
 
 
-def _job(plan: Plan, lock: Lock, probes: tuple[Probe, ...]) -> CellJob:
-    def takes_part(cell: Cell) -> bool:
-        names = plan.cells[cell].probes
-        return cell.platform == lock.cell.platform and (names is None or EXCHANGE in names)
-
-    others = (cell for cell in plan.cells if cell != lock.cell) if takes_part(lock.cell) else ()
-    peers = tuple(cell.id for cell in others if takes_part(cell))
-    exchange = ExchangeFolder(work_dir("exchange"), lock.cell.id, peers)
-    return CellJob(lock, probes, exchange, plan.config.probe_timeout)
+def _without_known(
+    jobs: list[CellJob], earlier: Sequence[Run], origin: str, host: Host, options: RunOptions
+) -> list[CellJob]:
+    if options.force:
+        return jobs
+    known = EarlierResults(earlier, origin, None if options.slurm else host)
+    return [known.applied_to(job) for job in jobs]
 
 
 def _execute(
     jobs: Sequence[CellJob], executor: Executor, store: Store, host: Host, recorder: Recorder
-) -> None:
+) -> Recorder:
     for job in jobs:
         if not job.due:
             log.info("skipping %s: its lock, probes and host are unchanged", job.lock.cell.id)
@@ -133,6 +105,7 @@ def _execute(
     if revisits:
         log.info("going back to load the later cells' checkpoints")
         executor(revisits, store, host, recorder.record)
+    return recorder
 
 
 def _revisit(job: CellJob, recorder: Recorder) -> CellJob | None:
@@ -143,8 +116,19 @@ def _revisit(job: CellJob, recorder: Recorder) -> CellJob | None:
     return dataclasses.replace(job, known=known, known_findings=result.findings, known_host=host)
 
 
-def _has_table(config: Config) -> bool:
-    return (config.reports / "README.md").exists()
+def _update_table(config: Config, locks: Sequence[Locked], recorder: Recorder) -> None:
+    changed = recorder.runs or any(each.written for each in locks)
+    if changed or not (config.reports / "README.md").exists():
+        write_report(config, site=False)
+
+
+def _whole_run(
+    jobs: Sequence[CellJob], locks: Sequence[Locked], recorder: Recorder, host: Host, origin: str
+) -> Run:
+    results = {job.lock.cell.id: job.result() for job in jobs if not job.due}
+    results |= {cell_id: result for cell_id, (_, result) in recorder.results.items()}
+    run = recorder.main_run or new_run((jobs[0].known_host if jobs else None) or host, origin)
+    return replace(run, cells=tuple(results.get(each.cell.id) or _left_out(each) for each in locks))
 
 
 def _left_out(locked: Locked) -> CellResult:
@@ -152,34 +136,22 @@ def _left_out(locked: Locked) -> CellResult:
     return not_run(locked.cell, locked.lock, why)
 
 
-def _judge(
-    config: Config, results: Sequence[CellResult], run: Run, earlier: Sequence[Run]
+def _exit(
+    plan: Plan, locks: Sequence[Locked], run: Run, earlier: Sequence[Run]
 ) -> tuple[ExitCode, list[str]]:
-    codes, remarks = [], []
-    failed = [result for result in results if result.verdict == "fail"]
-    if failed and _failures_count(config, failed, run, earlier):
-        codes.append(ExitCode.PROBLEM_FOUND)
-    elif failed:
+    """The exit code, with the reasons for it that the verdicts don't show."""
+    config, runnable = plan.config, {lock.cell for lock in _runnable(locks, run.host)}
+    tried = replace(run, cells=tuple(result for result in run.cells if result.cell in runnable))
+    changes = compare(earlier, tried) if config.fail_on == "regression" else []
+    complaints, remarks = judge(config, [tried], changes), []
+    codes = [complaint.code for complaint in complaints]
+    if ExitCode.OK in codes and ExitCode.PROBLEM_FOUND not in codes:
         remarks.append(f'No failure here counts under fail-on = "{config.fail_on}".')
-    if weak := [r for r in results if strength(r.evidence) < strength(config.require)]:
-        codes.append(ExitCode.COULD_NOT_WORK)
-        if config.require != "cpu":
-            remarks.append(
-                f'The config requires "{config.require}" evidence, '
-                f"and {len(weak)} of {len(results)} cells have less."
-            )
-    if any(probe.outcome == "error" for result in results for probe in result.probes):
-        codes.append(ExitCode.COULD_NOT_WORK)
+    if weak := sum(complaint.ground == "weak" for complaint in complaints):
+        less = f"{weak} of {len(tried.cells)} cells have less"
+        remarks.append(f'The config requires "{config.require}" evidence, and {less}.')
     if run.cells and all(result.cell.platform != run.host.platform for result in run.cells):
         codes.append(ExitCode.COULD_NOT_WORK)
         remarks.append(f"No cell is for {run.host.platform}, so nothing could run here.")
-    return worst(codes), remarks
-
-
-def _failures_count(
-    config: Config, failed: Sequence[CellResult], run: Run, earlier: Sequence[Run]
-) -> bool:
-    if config.fail_on != "regression":
-        return config.fail_on == "failure"
-    changes = compare(earlier, replace(run, cells=tuple(failed)))
-    return any(change.kind == "regression" for change in changes)
+    errors = [*plan.failures, *(each.error for each in locks if each.error)]
+    return worst([*codes, *(error.exit_code for error in errors)]), remarks

@@ -18,6 +18,7 @@ from torchproof._index import conda
 from torchproof._model.config import Mirrors
 from torchproof._model.lock import CondaPin
 from torchproof._model.platform import host_platform
+from torchproof._model.wheels import abi_tag
 from torchproof._store import packages, slots
 from torchproof._store.install_conda import conda_python, install_conda_pins
 from torchproof._store.slots import stamp
@@ -170,7 +171,7 @@ def _solve(python: str, mirrors: Mirrors) -> list[CondaPin]:
 
     url = conda.channel_url(mirrors)
     # The ABI names the ordinary build, as against PyPy, and the debug and free-threaded ones.
-    abi = f"python_abi {python}.* *_cp{python.replace('.', '')}{'m' * (python in ('3.6', '3.7'))}"
+    abi = f"python_abi {python}.* *_{abi_tag(python)}"
     try:
         records = conda.wait(
             lambda: solve(

@@ -15,7 +15,7 @@ from torchproof._system.files import store_dir
 WHEEL_GROWTH, CONDA_GROWTH = 2.5, 6.0
 LEAST_GROWTH = 1.5  # with less free than this, a build is refused
 # Where the index gives no sizes. These decide what is evicted, but never refuse a build.
-GUESSED_CPU, GUESSED_CUDA = 1_500_000_000, 8_000_000_000
+GUESSED_CPU, GUESSED_GPU = 1_500_000_000, 8_000_000_000
 HEADROOM = 200_000_000  # for bytecode, probes' files and the record of the run
 
 log = logging.getLogger(__name__)
@@ -128,7 +128,7 @@ def _needs(lock: Lock, cached: Collection[Path]) -> tuple[int, int]:
         size = int(lock.size * (CONDA_GROWTH if lock.conda_pins else WHEEL_GROWTH))
         like_the_others = size
     else:
-        size = GUESSED_CUDA if lock.cell.cuda else GUESSED_CPU
+        size = GUESSED_CPU if lock.cell.accelerator.is_cpu else GUESSED_GPU
         markers = (slot.marker for slot in slots.slots(slots.ENVIRONMENTS))
         like_the_others = max((marker.size for marker in markers if marker), default=0)
     if len(cached) >= len(lock.pins) + len(lock.conda_pins):

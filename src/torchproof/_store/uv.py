@@ -6,12 +6,13 @@ import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
 from torchproof._errors import NetworkError, ToolError
 from torchproof._index import settings
 from torchproof._system import process
-from torchproof._system.disk import DiskFullError
+from torchproof._system.disk import UNWRITABLE_REMEDY, DiskFullError
 from torchproof._system.files import work_dir
 from torchproof._system.redact import hide_secrets
 
@@ -26,15 +27,16 @@ sysconfig.get_config_vars()
 DISK_FULL = re.compile(r"No space left on device|quota exceeded|not enough space on the disk", re.I)
 
 _NETWORK = re.compile(
-    r"Failed to fetch|error sending request|HTTP status|Request failed after|network timeout"
+    r"Failed to fetch|error sending request|HTTP status|Request failed|network timeout"
     r"|error (?:decoding|reading a) (?:response )?body|end of file before message"
     r"|could not be queried|lack of valid authentication|Unauthorized|Forbidden"
     # From a build script that downloads by itself.
     r"|urlopen error|Download error on|ConnectionError|Could not resolve host"
+    r"|Could not fetch URL"
 )
-_HOST = re.compile(r"\(os error \d+\)|signal: \d+|MemoryError|Killed signal|Cannot allocate memory")
-_BUILD = re.compile(r"Failed to (?:download and )?build `([^`]+)`")
-_BUILD_FAILED = re.compile(r"The build backend returned an error|Build backend failed")
+_UNWRITABLE = re.compile(r"Read-only file system|\(os error 13\)")
+_KILLED = re.compile(r"signal: \d+|MemoryError|Killed signal|Cannot allocate memory")
+_BUILD = re.compile(r"Failed to (?:download and )?build `(([\w.-]+)[^`]*)`")
 _UNFIT = re.compile(
     r"no wheels with a matching|has no usable wheels|does not satisfy Python|requires Python"
     r"|is not compatible with|incompatible with the current|The wheel is invalid|invalid package"
@@ -79,6 +81,15 @@ class UninstallableError(ToolError):
     """The lock's own files don't install on this host, as when an sdist fails to build."""
 
 
+class BuildError(UninstallableError):
+    """A source archive's own build failed."""
+
+    def __init__(self, release: str, last_words: str, chain: tuple[str, ...]) -> None:
+        super().__init__(f"{release} failed to build from source: {last_words}")
+        self.release, self.last_words = release, last_words
+        self.chain = chain  # its name, then those of the packages that brought it in
+
+
 class NotOnIndexError(ToolError):
     """The index lacks a locked release, which says nothing about the cell."""
 
@@ -93,31 +104,37 @@ class HashMismatchError(ToolError):
 
 
 def uv_failure(finished: process.Finished) -> ToolError:
-    """What is not recognised is our own failure, so that it never becomes a verdict."""
+    """Says whose failure it was. What is not recognised is ours, so it never becomes a verdict."""
     output = hide_secrets(finished.stderr)
     report = re.split(r"(?m)^(?=error: |\s*\u00d7 )", output, maxsplit=1)[-1]
     cause = shorten(report) or f"it exited with {finished.returncode}"
     if DISK_FULL.search(report):
         return DiskFullError()
+    if _UNWRITABLE.search(report):
+        return ToolError(f"uv could not write its files: {cause}", remedy=UNWRITABLE_REMEDY)
     if found := re.search(r"(?s)Hash mismatch for `(.+?)`.*?(sha256:\w+).*(sha256:\w+)", report):
         return HashMismatchError(*found.groups())
     if _NETWORK.search(report):
-        remedy = (
-            "Check the network and your index, credentials, proxy and certificates, then retry."
-        )
-        return NetworkError(cause, remedy=remedy)
+        remedy = "Check the network and your index, login, proxy and certificates, then retry."
+        return NetworkError(f"the index could not be read: {cause}", remedy=remedy)
+    if _KILLED.search(report):
+        return ToolError(f"uv failed: {cause}")
+    if build := _BUILD.search(report):
+        return _build_error(build, report)
     if _MISSING.search(report):
-        return NotOnIndexError(
-            cause, remedy="Check that this is the index that the lock came from."
-        )
-    if not _HOST.search(report):
-        if (package := _BUILD.search(report)) and _BUILD_FAILED.search(report):
-            script_output = report[package.end() :].partition("hint: ")[0]
-            reason = shorten([script_output, *_LAST_WORDS.findall(script_output)][-1])
-            return UninstallableError(f"{package[1]} failed to build from source: {reason}")
-        if _UNFIT.search(report):
-            return UninstallableError(cause)
+        remedy = "Check that this is the index that the lock came from."
+        return NotOnIndexError(cause, remedy=remedy)
+    if _UNFIT.search(report) and "(os error" not in report:
+        return UninstallableError(cause)
     return ToolError(f"uv failed: {cause}")
+
+
+def _build_error(build: re.Match[str], report: str) -> BuildError:
+    script_output = report[build.end() :].partition("hint: ")[0]
+    last_words = shorten([script_output, *_LAST_WORDS.findall(script_output)][-1])
+    parents = re.findall(r"`([\w.-]+)", report.partition("was included because")[2].split("\n")[0])
+    chain = dict.fromkeys(map(canonicalize_name, [build[2], *parents]))
+    return BuildError(build[1], last_words, tuple(chain))
 
 
 def shorten(report: str) -> str:

@@ -15,6 +15,7 @@ from torchproof._errors import ToolError
 from torchproof._system.files import cache_dir
 
 FULL_REMEDY = "Free some space, or set TORCHPROOF_CACHE to a folder on a larger disk."
+UNWRITABLE_REMEDY = "Check the permissions, or set TORCHPROOF_CACHE to a folder you can write to."
 BYTECODE = "__pycache__"
 
 _FILES_A_TURN = 200
@@ -36,7 +37,7 @@ def explained() -> Iterator[None]:
         raise ToolError(
             f"can't write to the cache: {error.strerror or error}",
             where=error.filename or cache_dir(),
-            remedy="Check the permissions, or set TORCHPROOF_CACHE to a folder you can write to.",
+            remedy=UNWRITABLE_REMEDY,
         ) from error
 
 

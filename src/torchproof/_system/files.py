@@ -1,28 +1,47 @@
-"""Reading text as people save it, and writing so that no reader sees half a file."""
+"""Reads text as people save it, and writes files whole and never over someone else's."""
 
-import codecs
 import contextlib
+import math
 import os
+import re
 import secrets
 import sys
 import time
+from importlib.resources import files
 from pathlib import Path
+from typing import Any, TypeVar
 
+import msgspec
 import platformdirs
+from charset_normalizer import from_bytes
 
 from torchproof._errors import InputError
+
+Shape = TypeVar("Shape")
 
 MAX_TEXT_BYTES = 4 * 2**20
 
 _BUSY_PAUSES = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 1)
 
-# UTF-32 comes first, since its little-endian mark starts with that of UTF-16.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# A mark decides, then UTF-8, then what Notepad calls ANSI. Judged by its letters, as the library
+# would by default, a short file of package names is too often taken for Chinese in UTF-16.
+_UNICODE = ["utf_8", "utf_16", "utf_32"]
+_BY_VALIDITY: dict[str, Any] = {
+    "steps": 1,
+    "chunk_size": 1,
+    "threshold": math.inf,
+    "preemptive_behaviour": False,
+}
+# UTF-16 with no mark leaves one beside each letter; a binary file has runs of them.
+_LONE_ZERO = re.compile("\0(?<!\0\0)(?!\0)")
+
+
+class ForeignFileError(InputError):
+    """Someone's own file stands where torchproof would write."""
+
+    def __init__(self, path: Path, remedy: str) -> None:
+        cause = "torchproof didn't write this file as it now stands, so it is left as it is"
+        super().__init__(cause, where=shown(path), remedy=remedy)
 
 
 def cache_dir() -> Path:
@@ -41,26 +60,17 @@ def work_dir(name: str) -> Path:
     return store_dir() / "work" / name
 
 
-def guess_encoding(start: bytes) -> str:
-    """The codec for a file that begins with these bytes."""
-    for mark, encoding in _MARKS:
-        if start.startswith(mark):
-            return encoding
-    # UTF-16 with no mark: mostly ASCII text leaves every second byte zero.
-    sample = start[:4096]
-    if sample[1::2].count(0) > len(sample) / 4:
-        return "utf-16-le"
-    if sample[0::2].count(0) > len(sample) / 4:
-        return "utf-16-be"
-    return "utf-8-sig"
-
-
 def decode_text(data: bytes) -> str:
-    try:
-        text = data.decode(guess_encoding(data))
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")  # what Notepad calls ANSI
-    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    text = str(
+        from_bytes(data, cp_isolation=[*_UNICODE, "cp1252", "latin_1"], **_BY_VALIDITY).best()
+    )
+    return _LONE_ZERO.sub("", text).lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def stream_encoding(start: bytes) -> str:
+    """The codec for a stream, from its mark. A log's stray bytes must not outvote its UTF-8."""
+    found = from_bytes(start[:4], cp_isolation=_UNICODE, **_BY_VALIDITY).best()
+    return found.encoding if found else "utf_8"
 
 
 def read_text(path: Path, *, limit: int = MAX_TEXT_BYTES) -> str:
@@ -80,6 +90,11 @@ def read_text(path: Path, *, limit: int = MAX_TEXT_BYTES) -> str:
     return decode_text(data)
 
 
+def read_data(package: str | None, name: str, shape: type[Shape]) -> Shape:
+    """A TOML file that ships beside a package's code."""
+    return msgspec.toml.decode(files(package or "").joinpath(name).read_bytes(), type=shape)
+
+
 def write_atomic(path: Path, content: str | bytes, *, durable: bool = True) -> None:
     """Replace `path` in one step. Caches pass `durable=False` to skip the wait for the disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -95,6 +110,17 @@ def write_atomic(path: Path, content: str | bytes, *, durable: bool = True) -> N
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def refuse_foreign(path: Path, signature: str, remedy: str) -> None:
+    """Call it before replacing a file. One that is empty, or starts with `signature`, is ours."""
+    if path.is_file():
+        with path.open("rb") as file:
+            start = decode_text(file.read(8 * len(signature)))
+        if not start or start.startswith(signature):
+            return
+    if os.path.lexists(path):
+        raise ForeignFileError(path, remedy)
 
 
 def move(source: Path, target: Path) -> None:

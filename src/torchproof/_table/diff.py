@@ -12,6 +12,7 @@ from packaging.version import Version
 from torchproof._config.load import load_config
 from torchproof._errors import InputError
 from torchproof._model.cell import Cell
+from torchproof._model.lock import Move, package_moves
 from torchproof._model.result import FAILURES, CellResult, Outcome, ProbeResult, Run, Verdict
 from torchproof._records.runs import read_run, read_runs
 from torchproof._system.files import shown
@@ -21,14 +22,6 @@ from torchproof._table.merge import Recorded, by_cell, is_repeat, is_verdict
 Kind = Literal["regression", "flaky", "fix", "untested", "new-release", "new", "changed"]
 
 _VERBS = {"pass": "passes", "fail": "fails", "untested": "is untested"}
-
-
-class Move(Struct, frozen=True):
-    """A package's versions. None is a package that was not there."""
-
-    name: str
-    old: str | None
-    new: str | None
 
 
 class ProbeChange(Struct, frozen=True):
@@ -206,8 +199,5 @@ def _new_cell(result: CellResult, series: list[CellResult], releases: set[Versio
 
 
 def _moves(old: CellResult, new: CellResult) -> tuple[Move, ...]:
-    if not (old.packages and new.packages):  # unknown is not "everything moved"
-        return ()
-    names = sorted(old.packages | new.packages)
-    moves = (Move(name, old.packages.get(name), new.packages.get(name)) for name in names)
-    return tuple(move for move in moves if move.old != move.new)
+    known = old.packages and new.packages  # unknown is not "everything moved"
+    return package_moves(old.packages, new.packages) if known else ()

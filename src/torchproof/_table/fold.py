@@ -86,16 +86,16 @@ def _entry(lock: Lock, results: list[Recorded], facts: BuildFacts | None, instal
     return Entry(
         lock.cell.id,
         lock.cell,
-        _failure(decided) or evidence,
-        evidence,
-        digest,
-        install,
-        lock.size,
-        lock.notes,
-        lock.omitted,
-        build,
-        observations,
-        _history(results),
+        state=_failure(decided) or evidence,
+        evidence=evidence,
+        lock_digest=digest,
+        install=install,
+        download=lock.size,
+        notes=tuple(map(str, lock.notes)),
+        omitted=tuple(map(str, lock.omitted)),
+        build=build,
+        observations=observations,
+        history=_history(results),
     )
 
 

@@ -2,8 +2,6 @@
 
 import re
 
-from packaging.specifiers import SpecifierSet
-
 from torchproof._knowledge.limits import limits_for
 from torchproof._model.cell import Cell
 from torchproof._model.lock import Lock
@@ -58,9 +56,8 @@ def _companions(lock: Lock) -> list[str]:
     """NumPy where it is locked, and each limit that the lock keeps."""
     packages = lock.packages
     wanted = {"numpy": ""} if "numpy" in packages else {}
-    for limit in limits_for(lock.cell):
+    for limit in limits_for(lock.cell, packages):
         version = _CONDA_NUMBERS.match(packages.get(limit.package, ""))
-        applies = not limit.only_with or limit.only_with in packages
-        if version and applies and SpecifierSet(limit.specifier).contains(version[0]):
+        if version and limit.admits(version[0]):
             wanted[limit.package] = limit.specifier or wanted.get(limit.package, "")
     return [name + specifier for name, specifier in wanted.items()]

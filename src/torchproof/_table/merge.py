@@ -5,7 +5,15 @@ from collections.abc import Iterable, Sequence
 from datetime import date, timezone
 from typing import NamedTuple
 
-from torchproof._model.result import FAILURES, CellResult, Finding, ProbeResult, Run, evidence_of
+from torchproof._model.result import (
+    FAILURES,
+    CellResult,
+    Finding,
+    ProbeResult,
+    Run,
+    evidence_of,
+    verdict_of,
+)
 from torchproof._model.table import Check, Observation, Standing
 
 MAX_LOG_CHARACTERS = 6000  # the whole log stays in the run
@@ -80,6 +88,8 @@ def _observation(standing: Standing, results: list[Recorded]) -> Observation:
         or all(probe.outcome != "error" for probe in probes)
     )
     latest = (decided or results)[-1]
+    # Another release may see a fault where today's rule sees none; its run is not made a pass.
+    passed &= latest.result.verdict in ("pass", verdict_of(latest.result.probes))
     return Observation(
         standing,
         latest.host,

@@ -1,6 +1,7 @@
+from types import SimpleNamespace
+
 import pytest
 
-from support.local_channel import small_channel
 from torchproof._index.conda import pin_of
 from torchproof._model.cell import Cell
 from torchproof._model.lock import Lock, Pin
@@ -9,11 +10,6 @@ from torchproof._resolve.conda.asks import parse_spec
 from torchproof._resolve.conda.cell import lock_conda
 from torchproof._resolve.conda.question import Ask, Question
 from torchproof._resolve.problem import LockJob, Needs
-
-
-@pytest.fixture
-def channel(tmp_path):
-    return small_channel(tmp_path)
 
 
 @pytest.fixture(autouse=True)
@@ -29,18 +25,21 @@ def _solver(request, monkeypatch):
 
 
 @pytest.fixture
-def lock(channel):
+def lock(channel, monkeypatch):
     """Locks a cell. `lock.asked` gathers what was left to the wheel locker."""
 
-    def lock_wheels(job, provided):
+    def wheel_locking(job, locker, index, torch, provided):
         run.asked.append((job.needs.requirements, provided))
         names = [text.partition("=")[0].partition("[")[0] for text in job.needs.requirements]
-        return Lock(job.cell, tuple(Pin(name, "1", ("0" * 64,)) for name in names), size=7)
+        wheels = Lock(job.cell, tuple(Pin(name, "1", ("0" * 64,)) for name in names), size=7)
+        return SimpleNamespace(lock=lambda: wheels)
+
+    monkeypatch.setattr("torchproof._resolve.conda.cell.WheelLocking", wheel_locking)
 
     def run(*requirements, torch="2.5.1", variant="cpu", conda=(), constraints=(), **options):
         cell = Cell("3.11", torch, variant, "linux", "x86_64", "conda-forge")
         needs = Needs(requirements, constraints, conda_requirements=conda)
-        return lock_conda(LockJob(cell, needs, **options), channel.mirrors, lock_wheels)
+        return lock_conda(LockJob(cell, needs, **options), channel.mirrors, None, None)
 
     run.asked = []
     return run

@@ -181,12 +181,11 @@ def test_another_variant_or_version_fails_verification(lock, monkeypatch, name, 
         lock("numpy<2")
 
 
-def test_the_locker_protocol(channel):
+def test_the_locker_alone(channel):
     def solve(*requirements):
         problem = Problem("3.11", LINUX, Needs(requirements), preferred={"numpy": "1.24.0"})
-        return CondaLocker(channel.mirrors).solve(problem)
+        return CondaLocker(channel.mirrors).resolve(problem)
 
-    versions = {pin.name: pin.version for pin in solve("torch<2.5").conda_pins}
+    versions = {name: str(record.version) for name, record in solve("torch<2.5").records.items()}
     assert (versions["pytorch"], versions["numpy"]) == ("2.1.2", "1.24.0")
-    with pytest.raises(ConflictError, match="absent"):
-        solve("absent")
+    assert solve("absent").for_pip == ("absent",)

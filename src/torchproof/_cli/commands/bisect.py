@@ -13,7 +13,7 @@ from torchproof._bisect.bisect import BisectOptions, bisect
 from torchproof._bisect.search import Conclusion, Trial
 from torchproof._cli.options import add_config, add_json, iso_date
 from torchproof._cli.output import print_json, printable
-from torchproof._errors import ExitCode, InputError
+from torchproof._errors import ExitCode, InputError, problem_if
 from torchproof._model import spelling
 
 Value = TypeVar("Value")
@@ -64,10 +64,12 @@ def execute(args: argparse.Namespace) -> ExitCode:
     found = bisect(args.command, options)
     if args.json:
         fields = {key: value for key, value in asdict(found.conclusion).items() if key != "failure"}
+        moves = found.conclusion.changes
+        fields["changes"] = [{"package": m.name, "old": m.old, "new": m.new} for m in moves]
         print_json(fields | {"steps": [_step(trial) for trial in found.trials]})
     else:
         _print_conclusion(found.conclusion)
-    return ExitCode.PROBLEM_FOUND if found.conclusion.failure else ExitCode.OK
+    return problem_if(found.conclusion.failure)
 
 
 def _step(trial: Trial) -> dict[str, object]:
@@ -85,14 +87,12 @@ def _print_conclusion(found: Conclusion) -> None:
     lines = []
     if failure := found.failure:
         output = failure.log.strip().splitlines()[-_LOG_LINES:]
-        if failure.reason.partition(": ")[2] not in output[-1:]:
+        if not (output and failure.reason.endswith(output[-1])):
             output.append(failure.reason)
         lines += [f"The failure ({failure.point}):", *(f"  {line}" for line in output), ""]
     if found.changes:
         lines.append(f"Changed from {found.last_good} to {found.first_bad}:")
-        lines += [
-            f"  {c.package} {c.old or '(absent)'} -> {c.new or '(absent)'}" for c in found.changes
-        ]
+        lines += [f"  {move}" for move in found.changes]
         lines.append("")
     print(printable("\n".join([*lines, found.summary])))
 

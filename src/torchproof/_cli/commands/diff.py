@@ -4,7 +4,7 @@ import argparse
 
 from torchproof._cli.options import add_config, add_json
 from torchproof._cli.output import print_json, printable
-from torchproof._errors import ExitCode, InputError
+from torchproof._errors import ExitCode, InputError, problem_if
 from torchproof._report.changes import changes_as_markdown, changes_as_text
 from torchproof._table.diff import diff_named, diff_newest
 
@@ -39,4 +39,4 @@ def execute(args: argparse.Namespace) -> ExitCode:
         words = changes_as_markdown if args.markdown else changes_as_text
         print(printable(words(changes, run.id)))
     regressed = any(change.kind == "regression" for change in changes)
-    return ExitCode.PROBLEM_FOUND if regressed else ExitCode.OK
+    return problem_if(regressed)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from torchproof._cli.options import add_json
 from torchproof._cli.output import print_findings, print_json, printable
-from torchproof._errors import ExitCode
+from torchproof._errors import ExitCode, problem_if
 from torchproof._explain.explain import Explanation, explain
 from torchproof._model.spelling import format_size
 
@@ -34,7 +34,7 @@ def execute(args: argparse.Namespace) -> ExitCode:
         print_findings(result.findings)
         if not result.findings and not result.checkpoint:
             print(_NOTHING)
-    return ExitCode.PROBLEM_FOUND if result.findings else ExitCode.OK
+    return problem_if(result.findings)
 
 
 def _environment_lines(result: Explanation) -> list[str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from torchproof._cli import options
 from torchproof._cli.output import counted, print_json
 from torchproof._config.load import config_from_flags, load_config, load_mirrors
-from torchproof._errors import ExitCode, InputError, TorchproofError, worst
+from torchproof._errors import ExitCode, InputError, TorchproofError, problem_if, worst
 from torchproof._lock.lock import Locked, LockOptions, lock_config, lock_state
 from torchproof._lock.plan import Plan, stored_plan
 from torchproof._model.config import Request
@@ -57,7 +57,7 @@ def execute(args: argparse.Namespace) -> ExitCode:
     code = report_locks(plan, results, exports, as_json=args.json)
     # A matrix is expected to have holes. Here each OS and Python was asked for by name.
     lacks_a_lock = bool(args.files) and any(not answer.cells for answer in plan.asked_for)
-    return worst([code, ExitCode(lacks_a_lock)])
+    return worst([code, problem_if(lacks_a_lock)])
 
 
 def _refuse_mixed_flags(args: argparse.Namespace) -> None:
@@ -76,7 +76,7 @@ def report_locks(
     for error in errors:
         log.error("%s", error)
     if as_json:
-        notes = [line for result in results for line in result.remarks]
+        notes = [str(note) for result in results for note in result.remarks]
         notes += [f"no build: {absent.reason}" for absent in plan.absent]
         notes += [f"not locked: {hide_secrets(str(error))}" for error in errors]
         cells = [_describe(result.lock, result.path) for result in results if result.lock]
@@ -84,7 +84,7 @@ def report_locks(
     else:
         _print_locks(plan, results, exports)
     partial = any(result.lock and result.lock.omitted for result in results)
-    return worst([*(error.exit_code for error in errors), ExitCode(partial)])
+    return worst([*(error.exit_code for error in errors), problem_if(partial)])
 
 
 def report_check(plan: Plan, *, as_json: bool) -> ExitCode:
@@ -100,7 +100,7 @@ def report_check(plan: Plan, *, as_json: bool) -> ExitCode:
         print("\n".join([*problems, "Run `torchproof lock` to bring the locks up to date."]))
     else:
         print(f"{counted(len(states), 'lock')} checked: all match their inputs.")
-    return ExitCode(bool(problems))
+    return problem_if(problems)
 
 
 def _unplanned(request: Request) -> str:

@@ -149,8 +149,7 @@ def _span(newest_first: list[str]) -> str:
 
 
 def _describe(cell: Cell) -> str:
-    variant = f"CUDA {cell.cuda}" if cell.cuda else "CPU"
-    return f"torch {cell.torch}, {variant}, Python {cell.python}, from {cell.source}"
+    return f"torch {cell.torch}, {cell.accelerator.label}, Python {cell.python}, from {cell.source}"
 
 
 def _torch(judged: Choice | Rejection) -> Version:

@@ -10,6 +10,7 @@ from torchproof._doctor.replay import Replay, Unbound
 from torchproof._doctor.rules import cuda_library
 from torchproof._doctor.subject import Fault, Remark, Subject
 from torchproof._knowledge.faults import finding
+from torchproof._knowledge.limits import limits_beside
 
 _VISUAL_CPP = re.compile(r"(?i)(vcruntime|msvcp|vcomp|concrt)140")
 _RUNTIME_VERSIONS = ("GLIBC_", "GLIBCXX_", "CXXABI_", "GCC_", "GOMP_", "OMP_")
@@ -63,8 +64,8 @@ def check_undeclared_packaging(subject: Subject) -> Iterator[Remark]:
     """torch_version.py imports packaging, or else pkg_resources, and torch requires neither."""
     for result in subject.results:
         if subject.torch and re.search(r"(?s)torch_version\.py.*pkg_resources", result.log):
-            # torch 1.10 knows only the second way, which setuptools 70 removed.
-            wanted = "setuptools<70" if subject.torch.version.startswith("1.10.") else "packaging"
+            limits = limits_beside(subject.torch_release or "0", subject.host.os)
+            wanted = next((limit.requirement for limit in limits if limit.required), "packaging")
             yield Fault(
                 finding(
                     "missing-package",

@@ -21,15 +21,15 @@ from torchproof._doctor.subject import Fault, Remark, Subject, release
 from torchproof._explain.logs.causes import explain_text
 from torchproof._knowledge.companions import companion_version, torch_versions_for
 from torchproof._knowledge.faults import finding
-from torchproof._knowledge.limits import supports_numpy2
+from torchproof._knowledge.limits import numpy_limit
 
 
 def check_numpy(subject: Subject) -> Iterator[Remark]:
     numpy, seen = subject.inventory.named("numpy"), subject.imported
     if not numpy or not subject.torch_release:
         return
-    is_two = not numpy[0].version.startswith(("0.", "1."))
-    too_new = is_two and not supports_numpy2(subject.torch_release, subject.host.os)
+    limit = numpy_limit(subject.torch_release, subject.host.os)
+    too_new = limit is not None and not limit.admits(release(numpy[0].version))
     facts = f"{numpy[0]} is installed beside torch {subject.torch_version}"
     if seen.numpy_error:
         evidence = [facts, f"tensor.numpy() fails: {last_line(seen.numpy_error)}"]
@@ -38,7 +38,11 @@ def check_numpy(subject: Subject) -> Iterator[Remark]:
     else:
         return
     if too_new:
-        summary, remedy, command = "", "", subject.commands.install(numpy[0], "numpy<2")
+        summary, remedy, command = (
+            "",
+            "",
+            subject.commands.install(numpy[0], *_numpy_limit(subject)),
+        )
     else:
         summary = "torch can't use the installed NumPy, which is too old for it or is damaged."
         remedy = "Install a newer NumPy."
@@ -96,7 +100,7 @@ def _misfit(subject: Subject, replay: Replay, package: Package, path: Path) -> s
         return f"{path} needs {some(names)}, which this build of torch doesn't have"
     loaded = {cuda_library(each.path.name) for each in replay.loader.libraries} - {None}
     if names := sorted(name for name in absent if cuda_library(name) in loaded):
-        return f"{path} needs {some(names)}, and this torch is built for CUDA {subject.cuda}"
+        return f"{path} needs {some(names)}, and this torch is built for {subject.variant.label}"
     if not opened.libraries:
         return ""
     wanted = [
@@ -164,4 +168,5 @@ def _import_failure(subject: Subject, package: Package, failures: list[str]) -> 
 
 
 def _numpy_limit(subject: Subject) -> list[str]:
-    return [] if supports_numpy2(subject.torch_release, subject.host.os) else ["numpy<2"]
+    limit = numpy_limit(subject.torch_release, subject.host.os)
+    return [limit.requirement] if limit else []

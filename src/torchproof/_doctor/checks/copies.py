@@ -10,11 +10,12 @@ from torchproof._doctor.commands import Assignments, index_of, pin
 from torchproof._doctor.inventory import Package
 from torchproof._doctor.rules import cuda_library
 from torchproof._doctor.subject import Fault, Remark, Subject, release
+from torchproof._knowledge.companions import TORCH_NAMES
 from torchproof._knowledge.faults import finding
 
 
 def check_torches(subject: Subject) -> Iterator[Remark]:
-    copies = subject.inventory.named("torch", "pytorch")
+    copies = subject.inventory.named(*TORCH_NAMES)
     prefix, folder = Path(subject.interpreter.prefix).resolve(), subject.torch_folder
     others = [package for package in copies if package is not subject.torch]
     same_place = [package for package in others if _site(package) == folder.parent]

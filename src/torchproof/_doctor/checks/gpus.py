@@ -6,13 +6,16 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from torchproof._doctor import observations
 from torchproof._doctor.checks.evidence import some
 from torchproof._doctor.commands import Assignments
 from torchproof._doctor.rules import DriverError, rules
 from torchproof._doctor.subject import Fault, Remark, Subject
 from torchproof._knowledge import hardware
-from torchproof._knowledge.faults import finding
+from torchproof._knowledge.faults import finding, without_cuda
+from torchproof._knowledge.gpu_fit import CudaBuild, archs_in, gpu_fit, inspected_build
 from torchproof._model.host import Gpu
 from torchproof._model.result import FAILURES
 
@@ -21,14 +24,13 @@ _GPU_PROBES = ("import", "cublas-gemm", "train-step", "nccl-init", "nccl-allredu
 
 
 def check_gpus(subject: Subject) -> Iterator[Remark]:
-    host = subject.host
-    if host.gpus and subject.torch_version and not (subject.cuda or subject.cpu_on_purpose):
+    host, variant = subject.host, subject.variant
+    if host.gpus and subject.torch_version and not (variant.cuda or subject.cpu_on_purpose):
         evidence = [f"torch {subject.torch_version} was built without CUDA", _cards(subject)]
-        yield Fault(finding("cpu-only-build", evidence, command=_pick(subject)))
-    if not subject.cuda or not (host.gpus or host.gpu_error):
+        yield Fault(replace(without_cuda(variant, evidence), command=_pick(subject)))
+    if not variant.cuda or not (host.gpus or host.gpu_error):
         return
-    yield from _check_driver(subject)
-    yield from _check_architectures(subject)
+    yield from _check_fit(subject, _build(subject, variant.cuda))
     yield from _check_start(subject)
     if len({gpu.name for gpu in host.gpus}) > 1:
         if failed := subject.failed("nccl-allreduce"):
@@ -41,7 +43,7 @@ def check_gpus(subject: Subject) -> Iterator[Remark]:
             )
 
 
-def architectures(subject: Subject) -> list[str]:
+def _build(subject: Subject, cuda: str) -> CudaBuild:
     """The flags that nvcc was given tell of PTX too, and can be read when the import crashes."""
     header = subject.torch_file("include/ATen/cuda/CUDAConfig.h")
     probed = [arch for result in subject.results for arch in result.details.get("archs") or ()]
@@ -50,9 +52,16 @@ def architectures(subject: Subject) -> list[str]:
         " ".join(re.findall(r"NVCC architecture flags: (.*)", subject.imported.config)),
         " ".join([*subject.imported.archs, *probed]),
     ):
-        if found := re.findall(r"(?<!arch=)(?:sm|compute)_\d+[af]?", text):
-            return list(dict.fromkeys(found))
-    return []
+        if archs := archs_in(text):
+            return CudaBuild(cuda, subject.host.os, archs)
+    # torch 1.0 lists them nowhere.
+    if (
+        subject.torch
+        and subject.torch.manager == "pip"
+        and subject.torch_release.startswith("1.0.")
+    ):
+        return inspected_build(subject.torch_version, cuda, subject.host.platform)
+    return CudaBuild(cuda, subject.host.os)
 
 
 def _check_start(subject: Subject) -> Iterator[Remark]:
@@ -100,52 +109,36 @@ def _without_folder(subject: Subject, driver: str) -> Assignments:
     return {"LD_LIBRARY_PATH": os.pathsep.join(kept) or None}
 
 
-def _check_driver(subject: Subject) -> Iterator[Remark]:
-    host, cuda = subject.host, subject.cuda
-    if not host.driver or hardware.driver_fit(cuda, host.driver, host.os) != "too-old":
-        return
-    minimum = hardware.minimum_driver(cuda, host.os)
-    fact = f"the driver is {host.driver}, and CUDA {cuda} needs {minimum} or later"
-    if _worked(subject):
-        yield f"The GPU probes passed, although {fact}: a compatibility package may be in use."
-    else:
-        evidence = [f"torch {subject.torch_version} is built for CUDA {cuda}", fact]
-        yield Fault(finding("driver-too-old", evidence, command=_pick(subject)))
-
-
-def _check_architectures(subject: Subject) -> Iterator[Remark]:
-    host, archs = subject.host, architectures(subject)
-    has = f"torch {subject.torch_version} (CUDA {subject.cuda}) has " + (
-        " ".join(archs) or "no list of architectures"
-    )
-    fits = {_card(gpu): _fit(subject, archs, gpu) for gpu in host.gpus}
-    unfit = [f"no code for {card}" for card, fit in fits.items() if fit is None]
-    compiled = [card for card, fit in fits.items() if fit == "ptx"]
+def _check_fit(subject: Subject, build: CudaBuild) -> Iterator[Remark]:
+    host, worked = subject.host, _worked(subject)
+    built = f"torch {subject.torch_version} is built for CUDA {build.cuda}"
+    anywhere = gpu_fit(build, None, host.driver)
+    if anywhere.below_cuda_driver:
+        needs = f"CUDA {build.cuda} needs {anywhere.cuda_driver} or later"
+        fact = f"the driver is {host.driver}, and {needs}"
+        if worked:
+            yield f"The GPU probes passed, although {fact}: a compatibility package may be in use."
+        else:
+            yield Fault(finding("driver-too-old", [built, fact], command=_pick(subject)))
+    archs = " ".join(build.archs) or "no list of architectures"
+    has = f"torch {subject.torch_version} (CUDA {build.cuda}) has {archs}"
+    fits = {_card(gpu): gpu_fit(build, _capability(gpu), host.driver) for gpu in host.gpus}
+    unfit = [f"no code for {card}" for card, fit in fits.items() if fit.kernels == "none"]
+    compiled = [card for card, fit in fits.items() if fit.kernels == "ptx"]
     only_ptx = [f"only PTX for {card}, which the driver must compile" for card in compiled]
-    if unfit and not _worked(subject):
+    if unfit and not worked:
+        if any(arch.startswith("compute_") for arch in build.archs):
+            unfit.append(f"PTX doesn't help on a GPU that CUDA {build.cuda}'s libraries don't know")
         yield Fault(finding("gpu-arch-unsupported", [has, *unfit], command=_pick(subject)))
-    elif compiled and not _worked(subject) and _too_old_for_ptx(subject):
-        shipped = hardware.shipped_driver(subject.cuda, host.os)
-        fact = f"compiling it needs driver {shipped}, and the driver is {host.driver}"
+    elif not worked and any(fit.below_ptx_driver for fit in fits.values()):
+        fact = f"compiling it needs driver {anywhere.ptx_driver}, and the driver is {host.driver}"
         yield Fault(finding("driver-too-old", [has, *only_ptx, fact], command=_pick(subject)))
     elif compiled and any(result.outcome == "timeout" for result in subject.failed(*_GPU_PROBES)):
         yield Fault(finding("gpu-arch-unsupported", [has, *only_ptx], command=_pick(subject)))
     elif compiled:
         yield f"This build has only PTX for {some(compiled)}, so the first GPU call can be slow."
-    if unknown := [card for card, fit in fits.items() if fit == "unknown"]:
-        yield f"Whether this build has code for {some(unknown)} could not be read from its files."
-
-
-def _fit(subject: Subject, archs: list[str], gpu: Gpu) -> str | None:
-    capability = _capability(gpu)
-    if capability and archs:
-        return hardware.arch_support(archs, capability)
-    too_new = capability and hardware.toolkit_supports(subject.cuda, capability) is False
-    return None if too_new else "unknown"
-
-
-def _too_old_for_ptx(subject: Subject) -> bool:
-    return hardware.driver_fit(subject.cuda, subject.host.driver or "", subject.host.os) == "minor"
+    if unknown := [card for card, fit in fits.items() if fit.kernels == "unknown"]:
+        yield f"Whether this build has code for {some(unknown)} could not be told from its files."
 
 
 def _worked(subject: Subject) -> bool:
@@ -161,7 +154,7 @@ def _capability(gpu: Gpu) -> str | None:
 
 def _card(gpu: Gpu) -> str:
     capability = _capability(gpu)
-    return f"{gpu.name} (sm_{capability.replace('.', '')})" if capability else gpu.name
+    return f"{gpu.name} ({hardware.arch_name(capability)})" if capability else gpu.name
 
 
 def _cards(subject: Subject) -> str:

@@ -2,9 +2,7 @@
 
 import re
 from functools import cache
-from importlib.resources import files
 
-import msgspec.toml
 from msgspec import Struct
 from packaging.version import Version
 
@@ -12,6 +10,7 @@ from torchproof._explain.checkpoint.formats import DamagedError
 from torchproof._explain.checkpoint.pickles import Pickle, Storage
 from torchproof._knowledge.faults import finding
 from torchproof._model.result import Finding
+from torchproof._system.files import read_data
 
 MAX_NAMES_SHOWN = 50
 OLDEST_TORCH = "1.0"
@@ -112,5 +111,4 @@ def _allowing(refused: tuple[str, ...]) -> str:
 
 @cache
 def _facts() -> _Facts:
-    data = files(__package__).joinpath("torch_facts.toml")
-    return msgspec.toml.decode(data.read_bytes(), type=_Facts)
+    return read_data(__package__, "torch_facts.toml", _Facts)

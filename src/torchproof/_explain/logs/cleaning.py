@@ -5,11 +5,8 @@ import html
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache
-from importlib.resources import files
 
-import msgspec.toml
-
-from torchproof._system.files import guess_encoding
+from torchproof._system.files import read_data, stream_encoding
 
 PIECE_CHARS = 2**18
 
@@ -24,7 +21,6 @@ _DLL_FAILURE = re.compile(r"DLL\sload\sfailed[^:]{0,80}:(?=(.{1,100}))", re.DOTA
 _REPLACEMENTS = (
     ("\r\n", "\n"),
     ("\r", "\n"),
-    ("\0", ""),  # UTF-16 appended to a UTF-8 file, as PowerShell's >> does
     ("\\\\", "\\"),
     ('\\"', '"'),
     ("\\'", "'"),
@@ -56,8 +52,9 @@ def decode(chunks: Iterable[bytes]) -> Iterator[str]:
             chunk = chunk.lstrip(b"\0")
         if not chunk:
             continue
-        decoder = decoder or codecs.getincrementaldecoder(guess_encoding(chunk))("replace")
-        yield decoder.decode(chunk)
+        decoder = decoder or codecs.getincrementaldecoder(stream_encoding(chunk))("replace")
+        # These come with UTF-16 that has no mark, or that PowerShell's >> appended to UTF-8.
+        yield decoder.decode(chunk).replace("\0", "").lstrip("\ufeff")
 
 
 def clean_pieces(texts: Iterable[str]) -> Iterator[str]:
@@ -99,5 +96,4 @@ def _numbered(failure: re.Match[str]) -> str:
 
 @cache
 def _windows_errors() -> dict[str, list[str]]:
-    data = files(__package__).joinpath("windows_errors.toml").read_bytes()
-    return msgspec.toml.decode(data, type=dict[str, list[str]])
+    return read_data(__package__, "windows_errors.toml", dict[str, list[str]])

@@ -4,15 +4,15 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from functools import cache
-from importlib.resources import files
 from string import Template
 from typing import Literal, get_args
 
-import msgspec.toml
 from msgspec import Struct
 
 from torchproof._explain.logs.squeezed import Squeezed, squeeze
 from torchproof._knowledge.hardware import card_named, find_gpus
+from torchproof._model.variant import Variant, variant_in_tag
+from torchproof._system.files import read_data
 
 # printed: by a tool, about this very environment. implied: follows from something printed.
 # said: someone's words, or an install command. guessed: shown, and never reasoned from.
@@ -22,7 +22,7 @@ _BLOCKS_A_MARKER = 2
 _VALUES_A_FACT = 32
 _ALIASES = {"pytorch": "torch"}
 _NOT_PACKAGES = {"python", "os", "cuda", "driver", "driver_cuda", "nvcc", "nccl", "gpu"}
-_NOT_PACKAGES |= {"cuda_works", "conda_built", "pypi_built"}
+_NOT_PACKAGES |= {"arch", "cuda_works", "conda_built", "pypi_built"}
 
 
 class Described(Struct, frozen=True):
@@ -94,6 +94,11 @@ class Facts:
         agree = all(re.match(rf"{re.escape(value)}(?:[.+]|$)", fullest or "") for value in values)
         return fullest if agree else None
 
+    def other_accelerator(self) -> Variant | None:
+        """The build's variant, where that is neither CUDA nor the CPU."""
+        variant = variant_in_tag(self.one("torch") or "")
+        return None if variant and variant.is_probed else variant
+
     def described(self) -> Described:
         def shown(name: str) -> str | None:
             return self.one(name, "guessed") or next(iter(self.all(name, "guessed")), None)
@@ -102,7 +107,7 @@ class Facts:
         return Described(
             python=shown("python"),
             torch=shown("torch"),
-            cuda=shown("cuda"),
+            cuda=None if self.other_accelerator() else shown("cuda"),
             os=shown("os"),
             gpus=tuple(self.all("gpu")),
             driver=shown("driver"),
@@ -130,8 +135,8 @@ def _facts_in(wording: _Wording, match: re.Match[str]) -> Iterator[tuple[str, st
             yield name, package
         else:
             yield name, _dotted(name, value)
-    if variant := re.search(r"\+(?:cu(\d{2,3})|cpu)", groups.get("torch", "")):
-        yield "cuda", _dotted("cuda", variant[1] or "cpu")
+    if (variant := variant_in_tag(groups.get("torch", ""))) and variant.is_probed:
+        yield "cuda", variant.cuda or "cpu"
     yield from wording.gives.items()
 
 
@@ -157,5 +162,4 @@ def _wordings() -> list[tuple[_Wording, re.Pattern[str]]]:
 
 @cache
 def _data() -> _File:
-    data = files(__package__).joinpath("facts.toml").read_bytes()
-    return msgspec.toml.decode(data, type=_File)
+    return read_data(__package__, "facts.toml", _File)

@@ -3,7 +3,6 @@
 A fact counts only where the text agrees with itself, since a thread may describe many machines.
 """
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import cast
 
@@ -11,12 +10,15 @@ from msgspec.structs import replace
 from packaging.version import InvalidVersion, Version
 
 from torchproof._explain.logs.facts import Facts
+from torchproof._index.settings import PYTORCH_INDEX
 from torchproof._knowledge import hardware
-from torchproof._knowledge.companions import companion_version, torch_versions_for
-from torchproof._knowledge.faults import finding
-from torchproof._knowledge.limits import supports_numpy2
-from torchproof._model.platform import Os
+from torchproof._knowledge.companions import companion_version, paired_packages, torch_versions_for
+from torchproof._knowledge.faults import finding, without_cuda
+from torchproof._knowledge.gpu_fit import CudaBuild, gpu_fit, inspected_build
+from torchproof._knowledge.limits import numpy_limit
+from torchproof._model.platform import Os, Platform
 from torchproof._model.result import Finding
+from torchproof._model.variant import CPU, variant_in_tag
 
 # From this torch on, companions are no longer tied to one release.
 _LOOSE_COMPANIONS = Version("2.11")
@@ -24,11 +26,12 @@ _LOOSE_COMPANIONS = Version("2.11")
 _PLAIN_CUDA_10 = (Version("1.5"), Version("1.13"))
 _FIRST_CUDA_11 = Version("1.7")
 _IF_ONE_MACHINE = "This holds if the GPU and the build that the text names are used together."
+_IF_THE_WHEEL = "This holds for the Linux wheel, which the text doesn't rule in or out."
 _PICK_HELPS = ("gpu-arch-unsupported", "driver-too-old", "cpu-only-build")
 
 
 def joined_findings(facts: Facts, marks: Mapping[str, str]) -> list[Finding]:
-    about_gpus = [*_architecture(facts, marks), *_cpu_build(facts)]
+    about_gpus = [*_architecture(facts, marks), *_without_cuda(facts)]
     # Prose may name a card that is elsewhere, or a build that a README asks for.
     if not facts.all("gpu", "printed"):
         about_gpus = [replace(f, summary=f"{f.summary} {_IF_ONE_MACHINE}") for f in about_gpus]
@@ -67,6 +70,8 @@ def _os(facts: Facts) -> Os:
 
 def _build_cuda(facts: Facts) -> str | None:
     torch = _release(facts, "torch")
+    if facts.other_accelerator():
+        return None
     if facts.all("cuda", "implied"):
         return facts.one("cuda")
     if torch and "torch" in facts.all("pypi_built"):
@@ -87,39 +92,50 @@ def _architecture(facts: Facts, marks: Mapping[str, str]) -> Iterator[Finding]:
     symptom = marks.get("kernel-failed") or marks.get("hang")
     if not cuda and torch and torch < _FIRST_CUDA_11 and (symptom or facts.all("torch", "printed")):
         cuda, evidence = "10.2", [f"torch {torch} has no build for a CUDA after 10.2"]
-    if not cuda or cuda == "cpu":
+    if not cuda or cuda == "cpu" or facts.other_accelerator():
         return
-    gpus = facts.all("gpu")
-    unfit = [gpu for gpu in gpus if _unknown_to(cuda, hardware.known_gpus()[gpu])]
+    build, gpus = _cuda_build(facts, cuda), facts.all("gpu")
+    unfit = [gpu for gpu in gpus if gpu_fit(build, hardware.known_gpus()[gpu]).kernels == "none"]
     # Among several cards that prose only mentions, the one in use may be one that fits.
     if not unfit or not (unfit == gpus or symptom or facts.all("gpu", "printed")):
         return
     gpu, capability = unfit[0], hardware.known_gpus()[unfit[0]]
-    first = hardware.first_toolkit(capability) or cuda
-    too_new = Version(first) > Version(cuda)
-    why = f"it takes CUDA {first} or later" if too_new else "that CUDA has dropped it"
-    yield finding(
-        "gpu-arch-unsupported",
-        [*filter(None, [symptom]), *evidence, f"{gpu} has compute capability {capability}"],
-        summary=f"A build for CUDA {cuda} has no code for the {gpu} "
-        f"({_arch(capability)}): {why}. It fails or stalls at the first kernel.",
-    )
+    lacks = f"has no code for the {gpu} ({hardware.arch_name(capability)})"
+    fails = "It fails or stalls at the first kernel."
+    if gpu_fit(replace(build, archs=()), capability).kernels == "none":
+        first = hardware.first_toolkit(capability) or cuda
+        too_new = Version(first) > Version(cuda)
+        why = f"it takes CUDA {first} or later" if too_new else "that CUDA has dropped it"
+        summary = f"A build for CUDA {cuda} {lacks}: {why}. {fails}"
+    else:
+        summary = f"torch {torch} for CUDA {cuda} {lacks}. {fails}"
+        evidence.append(f"that wheel was inspected, and has {' '.join(build.archs)}")
+        is_wheel = (torch and torch.local) or "torch" in facts.all("pypi_built")
+        summary += "" if is_wheel and facts.one("os") else f" {_IF_THE_WHEEL}"
+    evidence.append(f"{gpu} has compute capability {capability}")
+    yield finding("gpu-arch-unsupported", [*filter(None, [symptom]), *evidence], summary=summary)
 
 
-def _unknown_to(cuda: str, capability: str) -> bool:
-    # Code for 8.0 runs on 8.6 and 8.9, so the oldest card of the generation decides.
-    oldest = f"{capability.partition('.')[0]}.0"
-    unknown = hardware.toolkit_supports(cuda, capability) is False
-    return unknown and not hardware.toolkit_supports(cuda, oldest)
+def _cuda_build(facts: Facts, cuda: str) -> CudaBuild:
+    """conda's builds and people's own have other architectures than the wheel of their release."""
+    torch, os = _release(facts, "torch"), _os(facts)
+    own_build = torch and torch.local and not variant_in_tag(str(torch))
+    if not torch or own_build or "torch" in facts.all("conda_built"):
+        return CudaBuild(cuda, os)
+    jetson = any(hardware.is_jetson(hardware.known_gpus()[gpu]) for gpu in facts.all("gpu"))
+    arch = facts.one("arch") or ("aarch64" if jetson else "x86_64")
+    return inspected_build(torch.public, cuda, Platform(os, arch))
 
 
 def _driver(facts: Facts) -> Iterator[Finding]:
     cuda, driver = _build_cuda(facts), facts.one("driver")
     # NVIDIA's cuda-compat package lets data-centre cards run below the floor.
-    if not cuda or not driver or facts.all("cuda_works"):
+    if not cuda or cuda == "cpu" or not driver or facts.all("cuda_works"):
         return
-    if hardware.driver_fit(cuda, driver, _os(facts)) == "too-old":
-        floor = hardware.minimum_driver(cuda, _os(facts))
+    capabilities = [None, *(hardware.known_gpus()[gpu] for gpu in facts.all("gpu", "printed"))]
+    fits = (gpu_fit(_cuda_build(facts, cuda), capability, driver) for capability in capabilities)
+    if fit := next((f for f in fits if f.below_cuda_driver or f.below_ptx_driver), None):
+        floor = fit.cuda_driver if fit.below_cuda_driver else fit.ptx_driver
         yield finding(
             "driver-too-old",
             [_build(facts, cuda), f"the driver is {driver}"],
@@ -127,33 +143,38 @@ def _driver(facts: Facts) -> Iterator[Finding]:
         )
 
 
-def _cpu_build(facts: Facts) -> Iterator[Finding]:
-    if _build_cuda(facts) == "cpu" and (gpus := facts.all("gpu")):
-        yield finding("cpu-only-build", [_build(facts, "cpu"), f"GPU: {', '.join(gpus)}"])
+def _without_cuda(facts: Facts) -> Iterator[Finding]:
+    other, gpus = facts.other_accelerator(), facts.all("gpu")
+    if gpus and (other or _build_cuda(facts) == "cpu"):
+        built = (
+            f"torch {facts.one('torch')} is not built for CUDA" if other else _build(facts, "cpu")
+        )
+        yield without_cuda(other or CPU, [built, f"GPU: {', '.join(gpus)}"])
 
 
 def _numpy(facts: Facts) -> Iterator[Finding]:
     torch, numpy = _release(facts, "torch"), _release(facts, "numpy")
-    if torch and numpy and numpy.major >= 2 and not supports_numpy2(str(torch), _os(facts)):
+    limit = torch and numpy_limit(str(torch), _os(facts))
+    if numpy and limit and not limit.admits(str(numpy)):
         yield finding(
             "numpy-abi",
             f"torch {torch} is beside numpy {numpy}",
             summary=f"torch {torch} was built for NumPy 1, and can't use NumPy {numpy}.",
-            command='python -m pip install "numpy<2"',
+            command=f'python -m pip install "{limit.requirement}"',
         )
 
 
 def _companions(facts: Facts) -> Iterator[Finding]:
     torch = _release(facts, "torch")
-    for package in ("torchvision", "torchaudio"):
+    for package in paired_packages():
         version = _release(facts, package)
         # conda's channels rebuild one companion release for several torches.
         if not torch or not version or package in facts.all("conda_built"):
             continue
         if mismatch := _mismatch(torch, package, version):
             wanted = companion_version(package, str(torch))
-            variant = re.fullmatch(r"cu\d+|cpu", torch.local or "")
-            index = f" --index-url https://download.pytorch.org/whl/{variant[0]}" if variant else ""
+            variant = variant_in_tag(str(torch))
+            index = f" --index-url {PYTORCH_INDEX}/{variant}" if variant else ""
             install = f"python -m pip install --force-reinstall --no-deps {package}=={wanted}"
             yield finding(
                 "extension-abi",
@@ -169,7 +190,7 @@ def _mismatch(torch: Version, package: str, version: Version) -> str | None:
     other_release = all(known.release[:2] != torch.release[:2] for known in made_for)
     if made_for and other_release and min(torch, *made_for) < _LOOSE_COMPANIONS:
         return f"torch {made_for[0]}"
-    variants = {re.sub(r"^(cu\d+|cpu)?.*", r"\1", each.local or "") for each in (torch, version)}
+    variants = {variant_in_tag(str(each)) for each in (torch, version)}
     return f"a {version.local} build" if len(variants) == 2 and all(variants) else None
 
 
@@ -178,10 +199,11 @@ def _hang_on_mixed_gpus(facts: Facts, marks: Mapping[str, str]) -> Iterator[Find
     if len(gpus) < 2 or not {"hang", "distributed"} <= marks.keys():
         return
     evidence = [marks["hang"], f"GPUs: {', '.join(gpus)}"]
-    cuda = _build_cuda(facts) or ""
-    for capability in sorted({hardware.known_gpus()[gpu] for gpu in gpus}):
-        if hardware.toolkit_supports(cuda, capability) is False:
-            evidence.append(f"{_build(facts, cuda)}, which has no {_arch(capability)} code")
+    cuda = _build_cuda(facts) or "cpu"
+    for capability in sorted({hardware.known_gpus()[gpu] for gpu in gpus}) if cuda != "cpu" else ():
+        if gpu_fit(_cuda_build(facts, cuda), capability).kernels == "none":
+            lacks = f"which has no code that runs on {hardware.arch_name(capability)}"
+            evidence.append(f"{_build(facts, cuda)}, {lacks}")
     yield finding(
         "mixed-gpu-models",
         evidence,
@@ -193,7 +215,3 @@ def _hang_on_mixed_gpus(facts: Facts, marks: Mapping[str, str]) -> Iterator[Find
         if len(evidence) > 2
         else "",
     )
-
-
-def _arch(capability: str) -> str:
-    return f"sm_{capability.replace('.', '')}"

@@ -25,6 +25,10 @@ _LONGEST_TEMP_PATH = 32
 _FULL_DISK_BYTES = 4 * 2**20
 
 
+class CannotStartError(OSError):
+    """There is no such program, or the system refuses to run it."""
+
+
 class Bench(NamedTuple):
     """What the probes of one environment share."""
 
@@ -35,7 +39,7 @@ class Bench(NamedTuple):
     gpus: int
     timeout: float | None  # None: each probe's own
     places: Mapping[Path, str] | None  # labels for folders; None keeps the real paths
-    # Takes the command, variables, folder and timeout. OSError: the command can't be started.
+    # Takes the command, variables, folder and timeout. It may raise CannotStartError.
     launch: Callable[[Sequence[str], Mapping[str, str], Path, float], Ended]
 
 
@@ -87,8 +91,9 @@ def attempt(probe: Probe, bench: Bench) -> Attempted:
         with scratch_folder(bench.scratch) as folder:
             return _attempt_in(folder, probe, bench)
     except OSError as error:
-        reason = _cleaner(probe, bench, bench.scratch)(str(error))
-        return Attempted(probe.name, "error", 0.0, judging.short_reason(reason), probe.version)
+        reason = judging.short_reason(_cleaner(probe, bench, bench.scratch)(str(error)))
+        details = {"started": False} if isinstance(error, CannotStartError) else {}
+        return Attempted(probe.name, "error", 0.0, reason, probe.version, details=details)
 
 
 def _attempt_in(folder: Path, probe: Probe, bench: Bench) -> Attempted:
@@ -106,6 +111,8 @@ def _attempt_in(folder: Path, probe: Probe, bench: Bench) -> Attempted:
         outcome, reason = judging.judge_built_in(ended, timeout, report)
     else:
         outcome, reason = judging.judge_users(ended, timeout)
+        if outcome == "fail":
+            report["details"] = {"exit_code": ended.returncode}
     went_well = outcome in ("pass", "skipped")
     if not went_well and shutil.disk_usage(bench.scratch).free < _FULL_DISK_BYTES:
         outcome, reason = "error", f"the disk of the temporary folder is full ({reason})"
@@ -154,7 +161,9 @@ def _program(name: str, bench: Bench, cwd: Path) -> str:
         return find_program(name, [str(cwd)]) or str(cwd / name)
     found = find_program(name, os.get_exec_path(bench.variables))
     if found is None:
-        raise OSError(f"can't start {name}: it is neither in the environment nor on the PATH")
+        raise CannotStartError(
+            f"can't start {name}: it is neither in the environment nor on the PATH"
+        )
     return found
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from torchproof._model.variant import variant_in_tag
+
 IMPORT = "import"
 EXCHANGE = "checkpoint-exchange"
 
@@ -75,6 +77,9 @@ def unmet_need(name: str, facts: Mapping[str, Any], gpus: int) -> str:
     """Why a probe need not be started. `facts` are the import probe's, if it ran."""
     entry = BUILT_IN[name]
     if "has" in facts and entry.needs and entry.needs not in facts["has"]:
+        variant = variant_in_tag(facts.get("torch", ""))
+        if entry.needs == "cuda" and variant and not variant.is_probed:
+            return f"this build is for {variant.label}, and the probe is for CUDA"
         return _LACKS[entry.needs]
     if gpus < entry.gpus:
         return f"needs {entry.gpus} GPUs, and this host has {gpus}" if gpus else "no GPU"

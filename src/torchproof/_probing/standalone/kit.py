@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any, cast
 
 from torchproof import __version__
-from torchproof._model.cell import variant_of_cuda
 from torchproof._model.result import RUN_FORMAT, evidence_of, verdict_of
+from torchproof._model.variant import variant_of_build
 from torchproof._probing.standalone.attempt import (
     Attempted,
     Bench,
@@ -109,8 +109,6 @@ def _describe(python: str, probes_folder: Path) -> dict[str, Any]:
     found: dict[str, Any] = json.loads(answers[0])
     if "__version__" not in found["build"]:
         raise BadInterpreterError(f"{python} has no torch")
-    if found["build"].get("hip"):
-        raise BadInterpreterError(f"{python} has a ROCm build, and cells are CPU or CUDA builds")
     return found
 
 
@@ -145,7 +143,7 @@ def _cell_result(found: Mapping[str, Any], results: Sequence[Attempted]) -> dict
     cell = {
         "python": found["python"],
         "torch": found["build"]["__version__"].partition("+")[0],
-        "variant": variant_of_cuda(found["build"].get("cuda")),
+        "variant": str(variant_of_build(found["build"])),
         **_platform(),
         "source": found["source"] or "pytorch",
         # Its own name keeps a build from no known index apart from the released one.

@@ -83,7 +83,7 @@ function buildGrid(builds, everyCell) {
 
 function gpuGrid(builds) {
   const cudaBuilds = builds
-    .map((row) => row.filter((entry) => entry.lock_digest && entry.cell.variant !== "cpu"))
+    .map((row) => row.filter((entry) => entry.lock_digest && hasCuda(entry.cell)))
     .filter((row) => row.length);
   const isKnown = (capability) =>
     cudaBuilds.flat().some(({ id }) => fitOf(id, capability).support !== "unknown");

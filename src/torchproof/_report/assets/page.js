@@ -46,9 +46,12 @@ function compareVersions(one, other) {
   return a.map((part, i) => part - (b[i] ?? 0)).find(Boolean) ?? a.length - b.length;
 }
 
+function hasCuda(cell) {
+  return facts.variants[cell.variant].kind === "cuda";
+}
+
 function describe(cell) {
-  const cuda = cell.variant.replace(/^cu(\d+)(\d)$/, "CUDA $1.$2").replace("cpu", "CPU");
-  return `torch ${cell.torch} · ${cuda} · Python ${cell.python}`;
+  return `torch ${cell.torch} · ${facts.variants[cell.variant].label} · Python ${cell.python}`;
 }
 
 function pill(state) {

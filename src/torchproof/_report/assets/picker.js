@@ -71,7 +71,7 @@ function noFit(rejected) {
 
 function reasons(title, rejected) {
   // Where a release's CUDA build was rejected too, its reason is the answer.
-  const isCuda = ({ entry }) => entry.cell.variant !== "cpu";
+  const isCuda = ({ entry }) => hasCuda(entry.cell);
   const withCuda = new Set(rejected.filter(isCuda).map(({ entry }) => entry.cell.torch));
   const telling = rejected.filter((each) => isCuda(each) || !withCuda.has(each.entry.cell.torch));
   const lines = [...groupBy(telling, ({ objection }) => objection.text)].map(([text, group]) => {

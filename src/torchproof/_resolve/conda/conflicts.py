@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from rattler import MatchSpec, RepoDataRecord
 
-from torchproof._resolve.conda import asks, names
+from torchproof._knowledge.names import pypi_names
+from torchproof._resolve.conda import asks
 from torchproof._resolve.conda.question import Ask, Question, Records, installed
 from torchproof._resolve.problem import ConflictError, Problem
 
@@ -29,10 +30,10 @@ def conflict_of(question: Question, problem: Problem) -> ConflictError:
         f"  you want {' and '.join(ask.text for ask in (culprit, *rivals))}",
         *(f"  {reason}" for reason in reasons[:_MOST_REASONS]),
     ]
-    packages = dict.fromkeys(names.pypi_name(ask.name) for ask in (culprit, *rivals))
+    packages = dict.fromkeys(pypi_names(ask.name)[0] for ask in (culprit, *rivals))
     packages.pop("python", None)
     remedy = _remedy(rest, culprit, rivals, nearest)
-    return ConflictError("\n".join(lines), packages=tuple(packages), remedy=remedy)
+    return ConflictError(*lines, packages=tuple(packages), remedy=remedy)
 
 
 def _rivals(question: Question, fitting: list[Ask], culprit: Ask) -> list[Ask]:

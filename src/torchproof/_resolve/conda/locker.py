@@ -10,7 +10,7 @@ from torchproof._errors import ToolError
 from torchproof._index import conda
 from torchproof._index.conda import pin_of, python_of, variant_of
 from torchproof._model.config import Mirrors
-from torchproof._model.lock import CondaPin
+from torchproof._model.lock import CondaPin, Note
 from torchproof._model.platform import CONDA_SUBDIRS
 from torchproof._resolve.conda import asks
 from torchproof._resolve.conda.asks import Asks, names_to_fetch, read_asks
@@ -18,7 +18,7 @@ from torchproof._resolve.conda.conflicts import conflict_of
 from torchproof._resolve.conda.question import Ask, Question, Records, installed, systems
 from torchproof._resolve.conda.tool import run_conda_lock
 from torchproof._resolve.conda.view import View, fetch_view
-from torchproof._resolve.problem import ConflictError, Problem, Solution
+from torchproof._resolve.problem import Problem
 
 log = logging.getLogger(__name__)
 
@@ -27,8 +27,8 @@ log = logging.getLogger(__name__)
 class CondaSolution:
     records: Records
     for_pip: tuple[str, ...]  # the requirements that the channel could not meet
-    notes: tuple[str, ...]
-    omitted: tuple[str, ...]
+    notes: tuple[Note, ...]
+    omitted: tuple[Note, ...]
 
 
 class CondaLocker:
@@ -36,12 +36,6 @@ class CondaLocker:
 
     def __init__(self, mirrors: Mirrors) -> None:
         self._mirrors = mirrors
-
-    def solve(self, problem: Problem) -> Solution:
-        answer = self.resolve(problem)
-        if unmet := [*answer.omitted, *(f"{text}: not met by conda" for text in answer.for_pip)]:
-            raise ConflictError("\n".join(unmet))
-        return Solution(conda_pins=tuple(sorted(map(pin_of, answer.records.values()))))
 
     def resolve(
         self, problem: Problem, wishes: Sequence[Ask] = (), as_wheels: Collection[str] = ()
@@ -75,7 +69,7 @@ def _on_oldest_system(problem: Problem, view: View, asks: Asks) -> Question:
         question = Question(view, system, tuple(asks.needed))
         if question.trial() is not None:
             if system is not choices[0]:
-                asks.notes.append(f"needs {system.release} or newer")
+                asks.notes.append(Note(f"needs {system.release} or newer"))
             return question
     raise conflict_of(question, problem)
 

@@ -22,8 +22,8 @@ from rattler import (
 from rattler.exceptions import SolverError
 
 from torchproof._index import conda
-from torchproof._model.cell import cuda_of_variant
 from torchproof._model.platform import Os, Platform
+from torchproof._model.variant import variant_named
 from torchproof._model.wheels import BASELINES
 from torchproof._resolve.conda.view import View
 
@@ -63,7 +63,7 @@ class System:
 def systems(platform: Platform, variant: str) -> list[System]:
     """Never this host's own, so that a lock is the same wherever it is made."""
     common = {**_ALWAYS[platform.os], "__archspec": f"1 {platform.arch}"}
-    if cuda := cuda_of_variant(variant):
+    if cuda := variant_named(variant).cuda:
         common["__cuda"] = cuda
     name, releases = _RELEASES[platform.os]
     return [System({**common, name: v}, f"{_LABELS[name]} {v}") for v in releases]

@@ -1,0 +1,105 @@
+"""Decides whether a CUDA build runs on a GPU and its driver, for every command that asks."""
+
+import re
+from functools import cache
+from importlib.resources import files
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from torchproof._knowledge import hardware
+from torchproof._model.cell import Cell
+from torchproof._model.platform import Os, Platform
+from torchproof._model.variant import variant_of_cuda
+
+# The GPU architectures of every inspected wheel. `nox -s generate` writes it.
+INSPECTED = files(__package__).joinpath("inspected_archs.json")
+
+Kernels = Literal["kernels", "ptx", "none", "unknown"]
+
+
+class CudaBuild(Struct, frozen=True):
+    cuda: str  # "12.1"
+    os: Os
+    archs: tuple[str, ...] = ()  # as torch lists them; empty where they are not known
+
+
+class GpuFit(Struct, frozen=True):
+    """A prediction. A probe that passed on such a GPU outranks it."""
+
+    kernels: Kernels
+    cuda_driver: str | None  # the oldest that runs this CUDA's compiled kernels
+    ptx_driver: str | None  # the oldest that compiles its PTX
+    driver: hardware.DriverFit | None  # the machine's, where that is known
+
+    @property
+    def below_cuda_driver(self) -> bool:
+        return self.driver == "too-old"
+
+    @property
+    def below_ptx_driver(self) -> bool:
+        return self.kernels == "ptx" and self.driver == "minor" and bool(self.ptx_driver)
+
+    @property
+    def runs(self) -> bool | None:
+        """None where the facts don't tell."""
+        if self.kernels == "none" or self.below_cuda_driver or self.below_ptx_driver:
+            return False
+        certain = self.kernels == "kernels" or (self.kernels == "ptx" and self.ptx_driver)
+        return True if certain else None
+
+
+def gpu_fit(build: CudaBuild, capability: str | None, driver: str | None = None) -> GpuFit:
+    return GpuFit(
+        _kernels(build, capability) if capability else "unknown",
+        hardware.minimum_driver(build.cuda, build.os),
+        hardware.shipped_driver(build.cuda, build.os),
+        hardware.driver_fit(build.cuda, driver or "", build.os),
+    )
+
+
+def inspected_build(torch: str, cuda: str, platform: Platform) -> CudaBuild:
+    """The makers' wheel of that release and CUDA, with its architectures if it was inspected."""
+    archs = _inspected().get(build_key(torch, cuda, platform), "")
+    return CudaBuild(cuda, platform.os, tuple(archs.split()))
+
+
+def build_of(cell: Cell) -> CudaBuild | None:
+    """None for a cell without CUDA. conda-forge compiles for other architectures than wheels do."""
+    if not cell.cuda:
+        return None
+    if cell.source == "conda-forge":
+        return CudaBuild(cell.cuda, cell.os)
+    return inspected_build(cell.torch, cell.cuda, cell.platform)
+
+
+def build_key(torch: str, cuda: str, platform: Platform) -> str:
+    return f"{platform} {torch}+{variant_of_cuda(cuda)}"
+
+
+def archs_in(text: str) -> tuple[str, ...]:
+    """Those that a list names, or that nvcc's flags produce code for."""
+    return tuple(dict.fromkeys(re.findall(r"(?<!arch=)(?:sm|compute)_\d+[af]?", text)))
+
+
+def _kernels(build: CudaBuild, capability: str) -> Kernels:
+    knows_gpu = hardware.toolkit_supports(build.cuda, capability)
+    if not build.archs:
+        # Code for 8.0 runs on 8.6 and 8.9, so the oldest card of the generation decides.
+        oldest = f"{capability.partition('.')[0]}.0"
+        foreign = knows_gpu is False and not hardware.toolkit_supports(build.cuda, oldest)
+        return "none" if foreign else "unknown"
+    form = hardware.arch_support(build.archs, capability)
+    # torch's PTX does nothing for cuBLAS and cuDNN, which must know the GPU themselves.
+    if not form or (form == "ptx" and not knows_gpu):
+        return "none"
+    # Kernels for a related desktop GPU are not relied on to run on a Jetson.
+    if hardware.is_jetson(capability) and hardware.arch_name(capability) not in build.archs:
+        return "unknown"
+    return "kernels" if form == "cubin" else "ptx"
+
+
+@cache
+def _inspected() -> dict[str, str]:
+    return msgspec.json.decode(INSPECTED.read_bytes(), type=dict[str, str])
