@@ -1,4 +1,4 @@
-"""Locks every dependency file in a folder of projects, and prints the tables of docs/projects.md.
+"""Locks every dependency file in a folder of projects, and prints the figures for docs/projects.md.
 
 python tools/survey_projects.py ../shared/projects OUTPUT
 """

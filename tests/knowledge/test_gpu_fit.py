@@ -139,6 +139,18 @@ def test_explain_uses_a_wheels_architectures_only_for_that_wheel(text, said):
     assert [summary.endswith(said) for summary in summaries] == [True] * bool(said)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "PyTorch version: 2.8.0\nCUDA used to build PyTorch: 12.8\nOS: Ubuntu\nGPU 0: GTX 1080",
+        "torch==2.8.0+cu128\nGPU 0: GeForce RTX 4090\nGPU 1: GeForce GTX 1080",
+        "torch==2.5.1+rocm6.2 on an MI300X. The same script takes 2 s on an H100.",
+    ],
+)
+def test_explain_asserts_no_misfit_that_the_text_leaves_open(text):
+    assert explain_text(text) == ()
+
+
 def test_the_shipped_architectures_are_current():
     derive = runpy.run_path(str(REPOSITORY / "tools/ship_table.py"))["inspected_archs"]
     assert msgspec.json.decode(INSPECTED.read_bytes()) == derive(TABLE), "run `nox -s generate`"

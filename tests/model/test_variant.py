@@ -3,14 +3,16 @@
 import pytest
 from msgspec.structs import replace
 
+from support.projects import draft_of, write
 from support.tables import lock, table_of
 from support.wheels import torch_wheel
 from torchproof._cli.commands.pick import format_picked
 from torchproof._explain.logs.causes import explain_stream
 from torchproof._model.platform import LINUX
-from torchproof._model.variant import build_strings, variant_named, variant_of_build
+from torchproof._model.variant import build_strings, variant_in_tag, variant_named, variant_of_build
 from torchproof._pick.pick import Machine, pick
 from torchproof._probing.standalone.built_in import unmet_need
+from torchproof._project.fitting import fit_to_cell
 
 ROCM = "__version__ = '2.5.1'\ncuda: Optional[str] = None\nhip: Optional[str] = '6.2.41133-dd7f'\n"
 
@@ -71,3 +73,23 @@ def test_explain_calls_it_by_its_name():
 
 def test_a_probe_says_why_it_is_skipped():
     assert "for ROCm 6.2" in unmet_need("cublas-load", {"torch": "2.5.1+rocm6.2", "has": []}, 0)
+
+
+@pytest.mark.parametrize("version", ["2.3.0+rocm6.2.3.git1234", "2.5.8+cu118torch2.1", "2.1.0"])
+def test_a_longer_tag_is_no_build_of_the_pytorch_index(version):
+    assert variant_in_tag(version) is None
+
+
+@pytest.mark.parametrize(
+    ("path", "omitted"),
+    [
+        ("xpublish-1.0", False),
+        ("ext-1.0+xpu", True),
+        ("ext-1.0+rocm6.2", True),
+        ("ext-1.0+cu124", False),
+    ],
+)
+def test_a_wheel_for_another_accelerator_is_left_out(tmp_path, path, omitted):
+    draft = draft_of(write(tmp_path, f"https://example.org/{path}-py3-none-any.whl"))
+    fit_to_cell(draft, lock().cell, None, dated=False)
+    assert bool(draft.omitted) == omitted

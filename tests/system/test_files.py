@@ -21,6 +21,13 @@ def test_a_short_ansi_file(text):
     assert decode_text(text.encode("cp1252")) == text
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("comment", ["不要修改上一", "Привет — мир"])
+def test_utf_16_with_no_mark(comment, encoding):
+    text = f"# {comment}\ntorch==2.5.0\n"
+    assert decode_text(text.encode(encoding)) == text
+
+
 @pytest.mark.parametrize("encoding", ["gbk", "shift_jis"])
 def test_a_comment_in_another_code_page_spoils_nothing_else(encoding):
     assert decode_text("# 中文→\ntorch\n".encode(encoding)).endswith("\ntorch\n")

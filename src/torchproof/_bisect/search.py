@@ -75,6 +75,7 @@ class Trial(Struct, frozen=True):
     reason: str = ""  # why it is bad, or was skipped
     lock: Lock | None = None  # None where there could be none
     log: str = ""  # what the command printed, where it failed
+    ending: str = ""  # how it ended there, without those words
     obstacle: tuple[str, ...] = ()  # what a skip is down to, the same on any day that it holds
     reused: bool = False  # an earlier trial installed the same files, so nothing ran
 

@@ -123,8 +123,12 @@ class Trials:
             raise ToolError(f"the command could not be run: {result.reason}", where=point)
         if result.outcome == "pass":
             return Trial(point, "good", lock=lock)
-        mark: Mark = "skip" if result.details.get("exit_code") == _ASKS_TO_SKIP else "bad"
-        return Trial(point, mark, result.reason, lock, result.log, obstacle=(result.reason,))
+        code = result.details.get("exit_code")
+        mark: Mark = "skip" if code == _ASKS_TO_SKIP else "bad"
+        ending = f"exit code {code}" if code else result.reason
+        return Trial(
+            point, mark, result.reason, lock, result.log, ending, obstacle=(result.reason,)
+        )
 
     def _run(self, lock: Lock) -> ProbeResult:
         with self._store.lease(lock) as shared, self._store.private_copy(shared) as environment:

@@ -10,7 +10,7 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from torchproof._doctor.inventory import Package
-from torchproof._index.settings import PYTORCH_INDEX
+from torchproof._model.config import PYTORCH_INDEX
 from torchproof._model.platform import Os
 from torchproof._model.variant import variant_in_tag
 

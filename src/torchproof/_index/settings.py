@@ -13,10 +13,8 @@ from urllib.request import url2pathname
 import msgspec
 import platformdirs
 
-from torchproof._model.config import Mirrors
+from torchproof._model.config import PYTORCH_INDEX, Mirrors
 from torchproof._system.files import decode_text
-
-PYTORCH_INDEX = "https://download.pytorch.org/whl"
 
 
 @dataclass(frozen=True)

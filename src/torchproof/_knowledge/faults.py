@@ -51,5 +51,8 @@ def finding(
 
 def without_cuda(variant: Variant, evidence: Sequence[str]) -> Finding:
     """The finding for an NVIDIA GPU beside a build of that variant."""
-    other = f"This build of torch is for {variant.label}, so it can't use an NVIDIA GPU."
-    return finding("cpu-only-build", evidence, summary="" if variant.is_cpu else other)
+    if variant.is_cpu:
+        return finding("cpu-only-build", evidence)
+    summary = f"This build of torch is for {variant.label}, so it can't use an NVIDIA GPU."
+    remedy = "For that GPU, install a CUDA build; `torchproof pick` prints the command."
+    return finding("cpu-only-build", evidence, summary=summary, remedy=remedy)

@@ -12,6 +12,7 @@ from torchproof._model.platform import Platform
 FailOn = Literal["failure", "regression", "never"]
 Require = Literal["cpu", "gpu", "multi-gpu"]
 LockerName = Literal["uv", "pip-tools", "conda-lock"]
+PYTORCH_INDEX = "https://download.pytorch.org/whl"
 
 
 class Request(Struct, frozen=True):

@@ -59,8 +59,8 @@ def variant_of_cuda(cuda: str) -> Variant:
 
 
 def variant_in_tag(version: str) -> Variant | None:
-    """What the local tag of a version or a specifier names, as in "2.1.2+cu118"."""
-    found = re.search(rf"\+({VARIANT})(?!\d)", version)
+    """Reads the variant that is the whole local tag of a version, as in "2.1.2+cu118"."""
+    found = re.search(rf"\+({VARIANT})(?![\w.])", version)
     return variant_named(found.group(1)) if found else None
 
 

@@ -8,10 +8,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 from packaging.version import Version
 
-from torchproof._index.settings import PYTORCH_INDEX
 from torchproof._knowledge import hardware
 from torchproof._knowledge.gpu_fit import CudaBuild, Kernels, build_of, gpu_fit
 from torchproof._model.cell import Cell, Source
+from torchproof._model.config import PYTORCH_INDEX
 from torchproof._model.host import Host
 from torchproof._model.result import FAILURES, Evidence, strength
 from torchproof._model.table import Entry, Observation, Table

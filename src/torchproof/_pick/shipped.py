@@ -14,7 +14,12 @@ from torchproof._model.cell import Cell
 from torchproof._model.config import Config, Mirrors
 from torchproof._model.table import Table
 from torchproof._records.locks import lock_filename, parse_lock, read_all_locks
-from torchproof._system.files import read_text, refuse_foreign, shown, write_atomic
+from torchproof._system.files import (
+    ForeignFileError,
+    read_text,
+    shown,
+    write_atomic,
+)
 from torchproof._table.install import lock_command
 
 SHIPPED = files(__package__).joinpath("shipped.json.gz")
@@ -90,8 +95,8 @@ def save_lock(cell: Cell, folder: Path, project: Config | None) -> tuple[Path, s
         lock, _ = parse_lock(text, path)
         path = export_lock(lock, folder, project.mirrors if project else Mirrors())
         return path, export_command(lock, str(path))
-    # Another lock of this cell may be a project's own, so only this very text counts as ours.
-    refuse_foreign(path, text, "Move it away, or give another --output folder.")
-    if not path.exists() or not path.stat().st_size:
+    if not path.exists():
         write_atomic(path, text)
+    elif read_text(path) != text:  # another lock of this cell may be a project's own
+        raise ForeignFileError(path, "Move it away, or give another --output folder.")
     return path, lock_command(cell, str(path))

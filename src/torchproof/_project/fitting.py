@@ -183,7 +183,7 @@ def _unsuitable(want: Want, cell: Cell) -> str:
     if not Target(cell.python, cell.platform).wheels([wheel]):
         return f"that wheel is not for Python {cell.python} on {cell.platform}"
     # "cu12" is a whole CUDA family, and a CPU wheel may well serve any torch.
-    named = re.findall(rf"(?<![a-z])(?!cpu|cu\d\d\D)({VARIANT})(?!\d)", address)
+    named = re.findall(rf"(?<![a-z])(?!cpu|cu\d\d\D|xpu[a-z_])({VARIANT})(?!\d)", address)
     if named and named[0] != cell.variant:
         return f"that wheel is for {named[0]}, and this torch is {cell.variant}"
     return ""

@@ -15,9 +15,9 @@ from torchproof._knowledge.companions import paired_packages
 from torchproof._knowledge.names import names
 from torchproof._model.variant import (
     CPU,
+    VARIANT,
     Variant,
     names_probed_variant,
-    variant_in_tag,
     variant_named,
     variant_of_cuda,
 )
@@ -136,8 +136,8 @@ def _torches(
 def _local_tags(wants: list[Want]) -> Iterator[Stated]:
     for name in ("torch", *sorted(paired_packages())):
         for want in wants:
-            if want.name == name and (variant := variant_in_tag(want.specifier)):
-                yield Stated(want.line, str(variant))
+            if want.name == name and (found := re.search(rf"\+({VARIANT})", want.specifier)):
+                yield Stated(want.line, found[1])  # also the start of a tag, as in +cu118.post1
 
 
 def _conda_variants(wants: list[Want], conda: list[CondaSpec]) -> Iterator[Stated]:

@@ -44,7 +44,7 @@ class UvLocker:
         with tempfile.TemporaryDirectory(prefix="torchproof-") as name:
             folder = Path(name)
             done = self._compile(problem, folder, Path(sys.executable))
-            if not done.ok and isinstance(uv_failure(done), BuildError):
+            if not done.ok and isinstance(uv_failure(done, installing=False), BuildError):
                 # An old setup.py often runs only on a Python of its own time.
 
                 interpreter = find_interpreter(problem.python, self._mirrors)
@@ -109,7 +109,7 @@ def _triple(problem: Problem, system: str) -> str:
 
 
 def _failure(done: process.Finished, problem: Problem) -> TorchproofError:
-    error = uv_failure(done)
+    error = uv_failure(done, installing=False)
     if isinstance(error, BuildError):
         cause = f"{error.release} has no wheel, and its source doesn't build: {error.last_words}"
         return ConflictError(cause, packages=error.chain)

@@ -30,12 +30,16 @@ _NETWORK = re.compile(
     r"Failed to fetch|error sending request|HTTP status|Request failed|network timeout"
     r"|error (?:decoding|reading a) (?:response )?body|end of file before message"
     r"|could not be queried|lack of valid authentication|Unauthorized|Forbidden"
-    # From a build script that downloads by itself.
-    r"|urlopen error|Download error on|ConnectionError|Could not resolve host"
     r"|Could not fetch URL"
 )
+_OWN_DOWNLOAD = re.compile(
+    r"urlopen error|Download error on|ConnectionError|Could not resolve host"
+)
 _UNWRITABLE = re.compile(r"Read-only file system|\(os error 13\)")
-_KILLED = re.compile(r"signal: \d+|MemoryError|Killed signal|Cannot allocate memory")
+# Not error 2: a build that lacks one of its tools ends in "no such file".
+_HOST = re.compile(
+    r"\(os error (?!2\))\d+\)|signal: \d+|MemoryError|Killed signal|Cannot allocate memory"
+)
 _BUILD = re.compile(r"Failed to (?:download and )?build `(([\w.-]+)[^`]*)`")
 _UNFIT = re.compile(
     r"no wheels with a matching|has no usable wheels|does not satisfy Python|requires Python"
@@ -103,8 +107,12 @@ class HashMismatchError(ToolError):
         )
 
 
-def uv_failure(finished: process.Finished) -> ToolError:
-    """Says whose failure it was. What is not recognised is ours, so it never becomes a verdict."""
+def uv_failure(finished: process.Finished, *, installing: bool = True) -> ToolError:
+    """Says whose failure it was. What is not recognised is ours, so it never becomes a verdict.
+
+    A source that can't fetch what it needs built when it was locked, so in an install the network
+    or the index has failed. While locking, its address may have been dead for years.
+    """
     output = hide_secrets(finished.stderr)
     report = re.split(r"(?m)^(?=error: |\s*\u00d7 )", output, maxsplit=1)[-1]
     cause = shorten(report) or f"it exited with {finished.returncode}"
@@ -114,17 +122,17 @@ def uv_failure(finished: process.Finished) -> ToolError:
         return ToolError(f"uv could not write its files: {cause}", remedy=UNWRITABLE_REMEDY)
     if found := re.search(r"(?s)Hash mismatch for `(.+?)`.*?(sha256:\w+).*(sha256:\w+)", report):
         return HashMismatchError(*found.groups())
-    if _NETWORK.search(report):
+    if _NETWORK.search(report) or (installing and _OWN_DOWNLOAD.search(report)):
         remedy = "Check the network and your index, login, proxy and certificates, then retry."
         return NetworkError(f"the index could not be read: {cause}", remedy=remedy)
-    if _KILLED.search(report):
+    if _HOST.search(report):
         return ToolError(f"uv failed: {cause}")
-    if build := _BUILD.search(report):
+    if (build := _BUILD.search(report)) and not (installing and _MISSING.search(report)):
         return _build_error(build, report)
     if _MISSING.search(report):
         remedy = "Check that this is the index that the lock came from."
         return NotOnIndexError(cause, remedy=remedy)
-    if _UNFIT.search(report) and "(os error" not in report:
+    if _UNFIT.search(report):
         return UninstallableError(cause)
     return ToolError(f"uv failed: {cause}")
 

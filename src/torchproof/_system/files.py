@@ -3,19 +3,20 @@
 import contextlib
 import math
 import os
-import re
 import secrets
 import sys
 import time
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 import platformdirs
-from charset_normalizer import from_bytes
 
 from torchproof._errors import InputError
+
+if TYPE_CHECKING:
+    from charset_normalizer import CharsetMatch
 
 Shape = TypeVar("Shape")
 
@@ -23,17 +24,14 @@ MAX_TEXT_BYTES = 4 * 2**20
 
 _BUSY_PAUSES = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 1)
 
-# A mark decides, then UTF-8, then what Notepad calls ANSI. Judged by its letters, as the library
-# would by default, a short file of package names is too often taken for Chinese in UTF-16.
-_UNICODE = ["utf_8", "utf_16", "utf_32"]
-_BY_VALIDITY: dict[str, Any] = {
+# Judged by its letters, a short file of package names is too often taken for another code page, or
+# for Chinese in UTF-16. So the first that is valid is taken: UTF-8, then what Notepad calls ANSI.
+_NARROW: dict[str, Any] = {
+    "cp_isolation": ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"],
     "steps": 1,
     "chunk_size": 1,
-    "threshold": math.inf,
-    "preemptive_behaviour": False,
 }
-# UTF-16 with no mark leaves one beside each letter; a binary file has runs of them.
-_LONE_ZERO = re.compile("\0(?<!\0\0)(?!\0)")
+_WIDE: dict[str, Any] = {"cp_isolation": ["utf_16", "utf_32", "utf_16_le", "utf_16_be", "latin_1"]}
 
 
 class ForeignFileError(InputError):
@@ -61,16 +59,20 @@ def work_dir(name: str) -> Path:
 
 
 def decode_text(data: bytes) -> str:
-    text = str(
-        from_bytes(data, cp_isolation=[*_UNICODE, "cp1252", "latin_1"], **_BY_VALIDITY).best()
-    )
-    return _LONE_ZERO.sub("", text).lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    text = str(_match(data, _WIDE if b"\0" in data else _NARROW))
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def stream_encoding(start: bytes) -> str:
-    """The codec for a stream, from its mark. A log's stray bytes must not outvote its UTF-8."""
-    found = from_bytes(start[:4], cp_isolation=_UNICODE, **_BY_VALIDITY).best()
+    """Names a stream's codec by its mark. A log's stray bytes must not outvote its UTF-8."""
+    found = _match(start[:4], _NARROW | {"cp_isolation": ["utf_16", "utf_32"]})
     return found.encoding if found else "utf_8"
+
+
+def _match(data: bytes, choices: dict[str, Any]) -> "CharsetMatch | None":
+    from charset_normalizer import from_bytes  # slow to import, and `pick` needs none
+
+    return from_bytes(data, threshold=math.inf, preemptive_behaviour=False, **choices).best()
 
 
 def read_text(path: Path, *, limit: int = MAX_TEXT_BYTES) -> str:

@@ -86,9 +86,7 @@ def _step(trial: Trial) -> dict[str, object]:
 def _print_conclusion(found: Conclusion) -> None:
     lines = []
     if failure := found.failure:
-        output = failure.log.strip().splitlines()[-_LOG_LINES:]
-        if not (output and failure.reason.endswith(output[-1])):
-            output.append(failure.reason)
+        output = [*failure.log.strip().splitlines()[-_LOG_LINES:], failure.ending]
         lines += [f"The failure ({failure.point}):", *(f"  {line}" for line in output), ""]
     if found.changes:
         lines.append(f"Changed from {found.last_good} to {found.first_bad}:")

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from torchproof._system.files import decode_text
+from torchproof._system.files import stream_encoding
 
 Soundness = Literal["whole", "truncated", "damaged", "not-a-checkpoint"]
 
@@ -128,6 +128,8 @@ def is_log(head: bytes, name: str) -> bool:
 
 def _is_text(head: bytes) -> bool:
     """Logs hold stray bytes and other code pages, but few control codes."""
-    text = decode_text(head)
-    controls = len(re.findall(r"[\x00-\x06\x0e-\x1a\x1c-\x1f]", text))
+    text = head.decode(stream_encoding(head), errors="replace")
+    controls = len(
+        re.findall(r"[\x01-\x06\x0e-\x1a\x1c-\x1f]|\0(?=\0)", text)
+    )  # UTF-16 has lone zeros
     return controls <= len(text) / 25

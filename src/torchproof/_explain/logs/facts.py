@@ -96,7 +96,7 @@ class Facts:
 
     def other_accelerator(self) -> Variant | None:
         """The build's variant, where that is neither CUDA nor the CPU."""
-        variant = variant_in_tag(self.one("torch") or "")
+        variant = variant_in_tag((self.one("torch") or "").partition(".git")[0])
         return None if variant and variant.is_probed else variant
 
     def described(self) -> Described:

@@ -10,12 +10,12 @@ from msgspec.structs import replace
 from packaging.version import InvalidVersion, Version
 
 from torchproof._explain.logs.facts import Facts
-from torchproof._index.settings import PYTORCH_INDEX
 from torchproof._knowledge import hardware
 from torchproof._knowledge.companions import companion_version, paired_packages, torch_versions_for
 from torchproof._knowledge.faults import finding, without_cuda
 from torchproof._knowledge.gpu_fit import CudaBuild, gpu_fit, inspected_build
 from torchproof._knowledge.limits import numpy_limit
+from torchproof._model.config import PYTORCH_INDEX
 from torchproof._model.platform import Os, Platform
 from torchproof._model.result import Finding
 from torchproof._model.variant import CPU, variant_in_tag
@@ -24,6 +24,7 @@ from torchproof._model.variant import CPU, variant_in_tag
 _LOOSE_COMPANIONS = Version("2.11")
 # The plain Linux wheels of these releases are built with CUDA 10.2 (their torch/version.py).
 _PLAIN_CUDA_10 = (Version("1.5"), Version("1.13"))
+_FIRST_TAGGED = Version("1.9")
 _FIRST_CUDA_11 = Version("1.7")
 _IF_ONE_MACHINE = "This holds if the GPU and the build that the text names are used together."
 _IF_THE_WHEEL = "This holds for the Linux wheel, which the text doesn't rule in or out."
@@ -108,9 +109,13 @@ def _architecture(facts: Facts, marks: Mapping[str, str]) -> Iterator[Finding]:
         why = f"it takes CUDA {first} or later" if too_new else "that CUDA has dropped it"
         summary = f"A build for CUDA {cuda} {lacks}: {why}. {fails}"
     else:
+        # From 1.9 a wheel names its variant, so a bare version is likely some other build.
+        is_wheel = bool(torch and torch.local) or "torch" in facts.all("pypi_built")
+        likely = is_wheel or (torch and torch < _FIRST_TAGGED)
+        if not symptom and not (likely and unfit == gpus):
+            return
         summary = f"torch {torch} for CUDA {cuda} {lacks}. {fails}"
         evidence.append(f"that wheel was inspected, and has {' '.join(build.archs)}")
-        is_wheel = (torch and torch.local) or "torch" in facts.all("pypi_built")
         summary += "" if is_wheel and facts.one("os") else f" {_IF_THE_WHEEL}"
     evidence.append(f"{gpu} has compute capability {capability}")
     yield finding("gpu-arch-unsupported", [*filter(None, [symptom]), *evidence], summary=summary)
@@ -144,7 +149,11 @@ def _driver(facts: Facts) -> Iterator[Finding]:
 
 
 def _without_cuda(facts: Facts) -> Iterator[Finding]:
-    other, gpus = facts.other_accelerator(), facts.all("gpu")
+    other = facts.other_accelerator()
+    # Users of other makers' cards mention NVIDIA's to compare, and ROCm says that CUDA works.
+    gpus = facts.all("gpu", "printed" if other else "said")
+    if other and facts.all("cuda_works"):
+        return
     if gpus and (other or _build_cuda(facts) == "cpu"):
         built = (
             f"torch {facts.one('torch')} is not built for CUDA" if other else _build(facts, "cpu")
