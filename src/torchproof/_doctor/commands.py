@@ -1,6 +1,5 @@
 """Remedies as lines to paste, with the installer that this environment really has."""
 
-import re
 import shlex
 import shutil
 from collections.abc import Mapping, Sequence
@@ -13,6 +12,7 @@ from torchproof._doctor.inventory import Package
 from torchproof._model.config import PYTORCH_INDEX
 from torchproof._model.platform import Os
 from torchproof._model.variant import variant_in_tag
+from torchproof._system.shell import assignment, command_line
 
 # New values of variables; None unsets one.
 Assignments = Mapping[str, str | None]
@@ -59,12 +59,7 @@ class Commands:
         return self.pip("install", *shlex.split(command)[4:])
 
     def set_variables(self, change: Assignments) -> str:
-        return " && ".join(self._assignment(name, value) for name, value in change.items())
-
-    def _assignment(self, name: str, value: str | None) -> str:
-        if self.os == "windows":
-            return f'set "{name}={value or ""}"'
-        return f"export {name}={shlex.quote(value)}" if value else f"unset {name}"
+        return " && ".join(assignment(name, value, self.os) for name, value in change.items())
 
     def _conda(self, verb: str, like: Package, *arguments: str) -> str:
         known = (self.variables.get("CONDA_EXE"), self.variables.get("MAMBA_EXE"))
@@ -77,11 +72,7 @@ class Commands:
         return shutil.which(program, path=self.variables.get("PATH", "")) is not None
 
     def _line(self, *words: str) -> str:
-        if self.os != "windows":
-            return shlex.join(words)
-        return " ".join(
-            word if re.fullmatch(r"[\w.:\\/+-]+", word) else f'"{word}"' for word in words
-        )
+        return command_line(words, self.os, portable=False)
 
 
 def pin(package: Package) -> str:

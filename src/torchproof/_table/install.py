@@ -6,6 +6,7 @@ from torchproof._knowledge.limits import limits_for
 from torchproof._model.cell import Cell
 from torchproof._model.lock import Lock
 from torchproof._system.redact import without_credentials
+from torchproof._system.shell import command_line
 
 _CONDA_NUMBERS = re.compile(r"\d+(\.\d+)*")  # conda's versions need not be PEP 440's
 
@@ -19,19 +20,14 @@ def install_command(lock: Lock, pytorch_index: str) -> str:
         words += [f"python={cell.python}", _conda_build(lock), *_companions(lock)]
     else:
         words = ["pip", "install", *_wheel(lock, pytorch_index), *_companions(lock)]
-    return _line(words)
+    return command_line(words, cell.os)
 
 
 def lock_command(cell: Cell, path: str) -> str:
     """Empty for a conda lock, which other tools read only once it is exported."""
     if cell.source == "conda-forge":
         return ""
-    return _line(["pip", "install", "--require-hashes", "-r", path])
-
-
-def _line(words: list[str]) -> str:
-    # Double quotes are the only ones that sh, PowerShell and cmd all read.
-    return " ".join(word if re.fullmatch(r"[\w.:/=+-]+", word) else f'"{word}"' for word in words)
+    return command_line(["pip", "install", "--require-hashes", "-r", path])
 
 
 def _wheel(lock: Lock, pytorch_index: str) -> list[str]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from torchproof._ci.workflow import write_workflow
 from torchproof._errors import ExitCode, InputError
 from torchproof._project.init import write_starting_config
+from torchproof._system.shell import quoted
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +28,7 @@ def execute(args: argparse.Namespace) -> ExitCode:
     if args.ci:
         return _write_workflow(configs, args.files or [])
     path = write_starting_config(configs[0] if configs else None, args.files or ())
-    flag = f' --config "{path}"' if args.config else ""
+    flag = f" --config {quoted(str(path))}" if args.config else ""
     print(f"Wrote {path}. Next: `torchproof plan{flag}`, then `torchproof run{flag}`.")
     return ExitCode.OK
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from torchproof._errors import ExitCode
 from torchproof._probing.bundling import write_kit
+from torchproof._system.shell import command_line
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,6 +21,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> ExitCode:
     write_kit(args.output)
     print(f"Wrote {args.output}. On the other host, with the Python that has torch:")
-    print(f"  python {args.output.name} --output run.json")
+    print(" ", command_line(["python", args.output.name, "--output", "run.json"]))
     print("Then copy run.json into the runs folder of your reports, and run `torchproof report`.")
     return ExitCode.OK

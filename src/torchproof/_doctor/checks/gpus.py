@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from torchproof._knowledge.faults import finding, without_cuda
 from torchproof._knowledge.gpu_fit import CudaBuild, archs_in, gpu_fit, inspected_build
 from torchproof._model.host import Gpu
 from torchproof._model.result import FAILURES
+from torchproof._system.shell import command_line
 
 _NO_DEVICE = 100
 _GPU_PROBES = ("import", "cublas-gemm", "train-step", "nccl-init", "nccl-allreduce")
@@ -162,4 +162,4 @@ def _cards(subject: Subject) -> str:
 
 
 def _pick(subject: Subject) -> str:
-    return shlex.join(["torchproof", "pick", "--python", subject.interpreter.minor])
+    return command_line(["torchproof", "pick", "--python", subject.interpreter.minor])

@@ -19,6 +19,7 @@ from torchproof._model.config import PYTORCH_INDEX
 from torchproof._model.platform import Os, Platform
 from torchproof._model.result import Finding
 from torchproof._model.variant import CPU, variant_in_tag
+from torchproof._system.shell import command_line, quoted
 
 # From this torch on, companions are no longer tied to one release.
 _LOOSE_COMPANIONS = Version("2.11")
@@ -47,10 +48,10 @@ def joined_findings(facts: Facts, marks: Mapping[str, str]) -> list[Finding]:
 
 def with_commands(findings: Sequence[Finding], facts: Facts) -> tuple[Finding, ...]:
     """Where another build is the remedy, the `pick` line for the machine described."""
-    words = [f'--gpu "{gpu}"' for gpu in facts.all("gpu")]
+    words = [f"--gpu {quoted(gpu)}" for gpu in facts.all("gpu")]
     if not words:
         return tuple(findings)
-    words += [f"--{name} {value}" for name in ("driver", "os") if (value := facts.one(name))]
+    words += [command_line([f"--{n}", value]) for n in ("driver", "os") if (value := facts.one(n))]
     command = " ".join(["torchproof pick", *words])
     return tuple(replace(f, command=command) if f.id in _PICK_HELPS else f for f in findings)
 
@@ -169,7 +170,7 @@ def _numpy(facts: Facts) -> Iterator[Finding]:
             "numpy-abi",
             f"torch {torch} is beside numpy {numpy}",
             summary=f"torch {torch} was built for NumPy 1, and can't use NumPy {numpy}.",
-            command=f'python -m pip install "{limit.requirement}"',
+            command=f"python -m pip install {quoted(limit.requirement)}",
         )
 
 
@@ -220,7 +221,7 @@ def _hang_on_mixed_gpus(facts: Facts, marks: Mapping[str, str]) -> Iterator[Find
         "direct transfers between such cards are the first suspect.",
         remedy="Test it with NCCL_P2P_DISABLE=1, or with `torchproof doctor --probe "
         "nccl-allreduce`, which tries both ways. CUDA_VISIBLE_DEVICES keeps a job to one model.",
-        command=" ".join(["torchproof pick", *(f'--gpu "{gpu}"' for gpu in gpus)])
+        command=" ".join(["torchproof pick", *(f"--gpu {quoted(gpu)}" for gpu in gpus)])
         if len(evidence) > 2
         else "",
     )
