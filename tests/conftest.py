@@ -11,6 +11,7 @@ from torchproof._model.config import Mirrors
 from torchproof._model.platform import host_platform
 from torchproof._records.locks import read_lock
 from torchproof._store.store import Store
+from torchproof._system import redact
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -21,6 +22,14 @@ def _own_cache(request, tmp_path_factory, monkeypatch):
     """Each test has an empty cache; real builds share one, since they are gigabytes."""
     if not request.node.get_closest_marker("real"):
         monkeypatch.setenv("TORCHPROOF_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(autouse=True)
+def _no_known_secrets():
+    """A process remembers the secrets that it has seen, and tests share one."""
+    redact._values.clear()
+    redact._tokens.clear()
+    redact._learn_once.cache_clear()
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
@@ -95,3 +96,14 @@ def test_a_job_that_slurm_refuses_is_no_verdict(on_slurm):
     ran = on_slurm("run", "--json", "--executor", "slurm", code=3)
     assert outcomes(ran.json) == ["error"]
     assert "partition" in ran.stderr
+
+
+def test_the_node_hides_a_secret_that_only_the_config_holds(on_slurm, index):
+    index.credentials = "me:Qx7'Zk9w"
+    url = index.url.replace("//", f"//{index.credentials}@")
+    on_slurm.configure(below=f'[indexes]\npypi = "{url}"', torch=["2.5.1"])
+    on_slurm.write("check.py", "import sys; sys.exit(\"Qx7'\" + 'Zk9w')")
+    on_slurm("run", "--executor", "slurm", code=1)
+    assert on_slurm.runs[0]["cells"][0]["probes"][0]["log"] == "***\n"
+    cached = (path for path in Path(os.environ["TORCHPROOF_CACHE"]).rglob("*") if path.is_file())
+    assert [path for path in cached if b"Qx7'Zk9w" in path.read_bytes()] == []

@@ -16,6 +16,7 @@ from torchproof._model.config import Config, FailOn, LockerName, Mirrors, Reques
 from torchproof._model.platform import host_platform
 from torchproof._model.spelling import parse_size
 from torchproof._system.files import read_text, shown
+from torchproof._system.redact import learn
 
 MAX_CONFIG_BYTES = 2**20
 
@@ -36,11 +37,14 @@ def load_config(path: Path | None) -> Config:
     root = _root_table(path)
     root.allow((*SETTINGS, *_TABLES), _HOMES)
     folder = path.parent
+    requests = read_requests(root, folder, _HOMES)
+    for requirement in {text for request in requests for text in request.requirements}:
+        learn(requirement, index=False)
     return Config(
         path,
         envs=_folder(root, "envs", folder),
         reports=_folder(root, "reports", folder),
-        requests=read_requests(root, folder, _HOMES),
+        requests=requests,
         exclusions=read_exclusions(root, _HOMES),
         name=root.one("name", _name) or "",
         fail_on=root.one("fail-on", _choice(FailOn)) or "failure",
@@ -109,6 +113,7 @@ def _mirrors(table: Section, base: Path) -> Mirrors:
     def address(text: str) -> str:
         if "://" not in text and (base / text).is_dir():
             return (base / text).resolve().as_uri()
+        text = learn(text)
         try:
             parts = urlsplit(text)
             if parts.scheme == "file" or (parts.scheme in ("http", "https") and parts.port != 0):

@@ -18,6 +18,7 @@ from torchproof._explain.checkpoint.examine import examine_checkpoint
 from torchproof._explain.checkpoint.formats import Checkpoint, is_log
 from torchproof._explain.logs.causes import explain_stream
 from torchproof._explain.logs.facts import Described
+from torchproof._index.conda import learn_users_secrets
 from torchproof._model.result import Finding
 
 _HEAD_BYTES = 2**14
@@ -32,6 +33,7 @@ class Explanation(Struct, frozen=True, omit_defaults=True):
 
 def explain(path: Path | None) -> Explanation:
     """None is standard input."""
+    learn_users_secrets()
     name = path.name if path else ""
     with _open(path) as file:
         head = file.read(_HEAD_BYTES)

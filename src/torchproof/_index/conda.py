@@ -4,27 +4,23 @@ py-rattler is imported on use, since most commands never need it.
 """
 
 import asyncio
-import atexit
 import contextlib
-import functools
 import json
 import os
 import re
-import shutil
 import sys
-import tempfile
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from torchproof._errors import NetworkError
-from torchproof._index import settings
+from torchproof._index import private, settings
 from torchproof._model.config import Mirrors
 from torchproof._model.lock import CondaPin
 from torchproof._model.variant import CPU, variant_of_cuda
 from torchproof._system import process
-from torchproof._system.files import decode_text, work_dir
-from torchproof._system.redact import hide_secrets, without_credentials
+from torchproof._system.files import decode_text
+from torchproof._system.redact import hide_secrets, learn, without_credentials
 
 if TYPE_CHECKING:
     import rattler
@@ -78,9 +74,15 @@ def gateway(*urls: str) -> "rattler.Gateway":
         if proxy := _entry(chosen, "proxy_servers", scheme) or connection.proxy:
             lines.append(f"{scheme} = {json.dumps(proxy)}")
     client = Client.from_config(Config.from_toml("\n".join(lines)))
-    private = any(hide_secrets(url) != url for url in urls)
-    folder = _passing_folder() if private else work_dir("repodata")
-    return Gateway(folder, client=client)
+    secret = private.has_token(urls) or any(without_credentials(url) != url for url in urls)
+    return Gateway(private.cache_for("repodata", secret), client=client)
+
+
+def learn_users_secrets() -> None:
+    """Call it before handling text that others wrote, which may quote any of the user's secrets."""
+    settings.learn_secrets()
+    private.learn_settings(_conda_settings())
+    private.learn_netrc()
 
 
 def wait(start: Callable[[], Awaitable[Result]]) -> Result:
@@ -117,17 +119,9 @@ def unreachable(url: str, error: Exception) -> NetworkError:
     )
 
 
-@functools.cache
-def _passing_folder() -> Path:
-    """Readable by this user alone, and gone when the process ends."""
-    folder = tempfile.mkdtemp(prefix="torchproof-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return Path(folder)
-
-
 def _as_url(location: object) -> str:
     text = os.path.expandvars(str(location))  # conda expands these, for tokens
-    return text.rstrip("/") if "://" in text else Path(text).expanduser().absolute().as_uri()
+    return learn(text).rstrip("/") if "://" in text else Path(text).expanduser().absolute().as_uri()
 
 
 def _entry(chosen: dict[str, Any], key: str, name: str) -> Any:

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
-from urllib.parse import urldefrag, urljoin, urlsplit
+from urllib.parse import urldefrag, urljoin
 
 import msgspec
 import requests
@@ -48,9 +48,15 @@ class Index:
     """Simple-API indexes in order; the first that knows a project answers for it."""
 
     def __init__(
-        self, urls: Sequence[str], *, refresh: bool = False, missing: Sequence[int] = (404, 410)
+        self,
+        urls: Sequence[str],
+        *,
+        refresh: bool = False,
+        missing: Sequence[int] = (404, 410),
+        links: Sequence[str] = (),
     ) -> None:
         self.urls = tuple(urls)
+        self._links = links  # `--find-links` pages, whose files need their logins
         self._missing = missing  # the statuses that mean "no such project"
         self._newer_than = _STARTED if refresh else time.time() - PAGE_LIFETIME_SECONDS
         self._pages: dict[str, list[DistFile]] = {}
@@ -70,11 +76,7 @@ class Index:
 
     def address(self, file: DistFile) -> str:
         """The file's URL with the credentials of the index on the same server. Never store it."""
-        parts = urlsplit(file.url)
-        for index in map(urlsplit, self.urls):
-            if (index.scheme, index.netloc.rpartition("@")[2]) == (parts.scheme, parts.netloc):
-                return parts._replace(netloc=index.netloc).geturl()
-        return file.url
+        return settings.with_credentials(file.url, (*self.urls, *self._links))
 
     def metadata(self, wheel: DistFile) -> str:
         """The METADATA of this very wheel: wheels of one version can differ."""

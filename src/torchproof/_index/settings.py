@@ -4,7 +4,9 @@ import configparser
 import contextlib
 import os
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -13,8 +15,10 @@ from urllib.request import url2pathname
 import msgspec
 import platformdirs
 
+from torchproof._index.private import learn_settings
 from torchproof._model.config import PYTORCH_INDEX, Mirrors
 from torchproof._system.files import decode_text
+from torchproof._system.redact import learn, with_tokens
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,7 @@ def connection() -> Connection:
     return Connection(
         ca_bundle=pip.get("cert") or next(filter(None, bundles), None),
         client_cert=pip.get("client-cert") or os.environ.get("SSL_CLIENT_CERT"),
-        proxy=pip.get("proxy"),
+        proxy=learn(pip.get("proxy", "")) or None,
         trusted_hosts=tuple(insecure.split()),
     )
 
@@ -40,7 +44,7 @@ def connection() -> Connection:
 def pypi_urls(mirrors: Mirrors) -> tuple[str, ...]:
     """Indexes in order: the first that knows a package is the only one used for it."""
     if mirrors.pypi:
-        return (mirrors.pypi.rstrip("/"),)
+        return (learn(mirrors.pypi).rstrip("/"),)
     pip, uv, env = _pip_settings(), _uv_settings(), os.environ
     named = [entry for entry in uv.get("index", []) if not entry.get("explicit")]
     defaults = (
@@ -55,17 +59,32 @@ def pypi_urls(mirrors: Mirrors) -> tuple[str, ...]:
     # uv ranks its extra indexes above the default. pip ranks none, so its extras go last,
     # where they can't shadow a package.
     urls = [
-        *f"{env.get('UV_INDEX', '')} {env.get('UV_EXTRA_INDEX_URL', '')}".split(),
+        *learn(f"{env.get('UV_INDEX', '')} {env.get('UV_EXTRA_INDEX_URL', '')}").split(),
         *(entry["url"] for entry in named if "url" in entry and not entry.get("default")),
         *uv.get("extra-index-url", []),
         next(filter(None, defaults), None) or _public_index(),
-        *(url for url in pip.get("extra-index-url", "").split() if not _is_missing_folder(url)),
+        *filterfalse(_is_missing_folder, learn(pip.get("extra-index-url", "")).split()),
     ]
     return tuple(dict.fromkeys(_as_url(url) for url in urls))
 
 
 def pytorch_url(mirrors: Mirrors) -> str:
-    return (mirrors.pytorch or PYTORCH_INDEX).rstrip("/")
+    return learn(mirrors.pytorch or PYTORCH_INDEX).rstrip("/")
+
+
+def with_credentials(url: str, indexes: Iterable[str]) -> str:
+    """A stored address with its tokens, and its server's login among `indexes`. Never store it."""
+    url = with_tokens(url)
+    parts = urlsplit(url)
+    for index in map(urlsplit, indexes):
+        login, _, server = index.netloc.rpartition("@")
+        if login and (index.scheme, server) == (parts.scheme, parts.netloc):
+            return parts._replace(netloc=index.netloc).geturl()
+    return url
+
+
+def learn_secrets() -> None:
+    learn_settings([_pip_settings(), _uv_settings()])
 
 
 def local_path(url: str) -> Path | None:
@@ -88,7 +107,7 @@ def _as_url(location: str) -> str:
     name, _, rest = location.partition("=")
     if "://" in rest and "://" not in name:  # uv's `name=url`
         location = rest
-    return location.rstrip("/") if "://" in location else Path(location).absolute().as_uri()
+    return learn(location).rstrip("/") if "://" in location else Path(location).absolute().as_uri()
 
 
 def _pip_settings() -> dict[str, str]:

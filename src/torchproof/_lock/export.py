@@ -23,7 +23,8 @@ from torchproof._model.platform import CONDA_SUBDIRS
 from torchproof._model.wheels import DistFile, Target, file_version, filename_in
 from torchproof._system import process
 from torchproof._system.files import refuse_foreign, write_atomic
-from torchproof._system.redact import without_credentials
+from torchproof._system.redact import token_variables, without_credentials, without_query_token
+from torchproof._system.shell import command_line
 
 if TYPE_CHECKING:
     from rattler import RepoDataRecord
@@ -55,6 +56,7 @@ def export_text(lock: Lock, mirrors: Mirrors) -> tuple[str, str]:
     comments = [
         f"{SIGNATURE} Install with: {export_command(lock, filename)}",
         *(f"# Partial: {' '.join(reason.split())}" for reason in lock.omitted),
+        *(f"# First replace ${{{name}}} with the index's token." for name in token_variables(body)),
     ]
     printable = ("".join(filter(str.isprintable, comment)) for comment in comments)
     return filename, "\n".join([*printable, body])
@@ -62,15 +64,18 @@ def export_text(lock: Lock, mirrors: Mirrors) -> tuple[str, str]:
 
 def export_command(lock: Lock, filename: str) -> str:
     if lock.cell.source == "conda-forge":
-        return f"micromamba create --name {lock.cell.id} --file {filename}"
-    return f"uv pip install -r {filename}"
+        return command_line(["micromamba", "create", "--name", lock.cell.id, "--file", filename])
+    return command_line(["uv", "pip", "install", "-r", filename])
 
 
 def wheel_files(lock: Lock, index: Index) -> dict[str, list[DistFile]]:
     """For each pin, the best file for the cell first."""
     target = Target(lock.cell.python, lock.cell.platform)
     found = process.each(lambda pin: _files_of(pin, index, target), lock.pins)
-    return {pin.name: files for pin, files in zip(lock.pins, found, strict=True)}
+    return {
+        pin.name: [replace(f, url=without_query_token(without_credentials(f.url))) for f in files]
+        for pin, files in zip(lock.pins, found, strict=True)
+    }
 
 
 def conda_records(lock: Lock, channel: str) -> "list[RepoDataRecord]":
@@ -85,7 +90,7 @@ def conda_records(lock: Lock, channel: str) -> "list[RepoDataRecord]":
 
 def _files_of(pin: Pin, index: Index, target: Target) -> list[DistFile]:
     if pin.url:
-        url = without_credentials(pin.url).partition("#")[0]
+        url = pin.url.partition("#")[0]
         return [DistFile(filename_in(url), url, pin.hashes[0])]
     if not (files := _listed(pin, index, target)):
         index.expire(pin.name)

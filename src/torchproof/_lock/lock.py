@@ -19,12 +19,18 @@ from torchproof._lock.plan import Plan, describe_files, make_plan
 from torchproof._model.cell import Cell
 from torchproof._model.config import Config, LockerName, Request
 from torchproof._model.lock import Lock, Move, Note, package_moves
-from torchproof._records.locks import NewerLockError, lock_filename, read_lock, write_lock
+from torchproof._records.locks import (
+    NewerLockError,
+    lock_filename,
+    read_lock,
+    without_secrets,
+    write_lock,
+)
 from torchproof._resolve.problem import LockJob, Needs
 from torchproof._store.store import Store
 from torchproof._system.files import ForeignFileError, relative, shown
 from torchproof._system.process import each
-from torchproof._system.redact import hide_secrets, without_credentials
+from torchproof._system.redact import for_hashing
 
 if TYPE_CHECKING:
     from torchproof._lock.sources import Sources
@@ -144,13 +150,7 @@ def _job(config: Config, state: LockState, options: LockOptions) -> LockJob:
 
 
 def _as_stored(lock: Lock, config: Config, state: LockState) -> Lock:
-    return replace(
-        lock,
-        owner=owner_name(config),
-        inputs=state.inputs,
-        notes=tuple(note.reworded(hide_secrets) for note in lock.notes),
-        omitted=tuple(note.reworded(hide_secrets) for note in lock.omitted),
-    )
+    return replace(without_secrets(lock), owner=owner_name(config), inputs=state.inputs)
 
 
 def _predecessor(plan: Plan, cell: Cell) -> Lock | None:
@@ -213,4 +213,4 @@ def _inputs_digest(config: Config, request: Request) -> str:
 def _canonical(text: str) -> str:
     requirement = Requirement(text)
     requirement.name = canonicalize_name(requirement.name)
-    return without_credentials(str(requirement))
+    return for_hashing(str(requirement))

@@ -16,6 +16,7 @@ import msgspec
 import psutil
 
 from torchproof._errors import ToolError
+from torchproof._index.conda import learn_users_secrets
 from torchproof._model.host import Environment, Host
 from torchproof._model.result import ProbeResult
 from torchproof._probing.selection import probes_folder
@@ -69,6 +70,7 @@ def run_probes(
     private_paths: bool = False,
 ) -> tuple[ProbeResult, ...]:
     """Results in the order of `probes`. With `private_paths` they name real folders."""
+    learn_users_secrets()
     if exchange is not None:
         arguments = (str(exchange.folder.absolute()), exchange.writer, *exchange.peers)
         probes = [

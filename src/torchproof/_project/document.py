@@ -1,5 +1,6 @@
 """One dependency file being read, and what every reader needs to know about it."""
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 from torchproof._errors import InputError
 from torchproof._knowledge.names import names
 from torchproof._project.entries import CondaSpec, Line, Project, Role
-from torchproof._system.redact import hide_secrets
+from torchproof._system.redact import hide_secrets, learn, with_logins_encoded
 
 Shape = TypeVar("Shape")
 
@@ -52,6 +53,7 @@ class Document:
         return self.text.split("\n")
 
     def line(self, number: int, text: str = "") -> Line:
+        learn(_filled_in(text), index=False)
         return Line(self.label, number, public(" ".join(text.split())))
 
     def find(self, *words: str, text: str = "") -> Line:
@@ -76,7 +78,21 @@ class Document:
 
 def public(text: str) -> str:
     """Locks are committed, so they quote no secret and no path of someone's machine."""
-    return _ABSOLUTE_PATH.sub(".../", _FILE_URL.sub("file:.../", hide_secrets(text)))
+    return without_paths(hide_secrets(with_logins_encoded(text)))
+
+
+def without_paths(text: str) -> str:
+    return _ABSOLUTE_PATH.sub(".../", _FILE_URL.sub("file:.../", text))
+
+
+def expanded(url: str) -> str:
+    """The address of a file's index, ready for use. Its secrets are known from then on."""
+    return learn(_filled_in(url))
+
+
+def _filled_in(text: str) -> str:
+    """pip fills in `${TOKEN}` from the environment."""
+    return re.sub(r"\$\{([A-Z0-9_]+)\}", lambda found: os.environ.get(found[1], found[0]), text)
 
 
 def mark_exported(document: Document, first: int, *, certain: bool) -> None:

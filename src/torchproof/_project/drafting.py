@@ -10,6 +10,7 @@ from packaging.version import Version
 from torchproof._knowledge.companions import paired_packages
 from torchproof._knowledge.names import drop_rule, listed_projects, name_on_conda_forge, names
 from torchproof._model.wheels import Target
+from torchproof._project.document import public
 from torchproof._project.entries import CondaSpec, Draft, Line, Project, Unlockable, Want
 from torchproof._project.ranges import from_conda, without_local_tags
 from torchproof._project.wishes import applies, applying
@@ -19,7 +20,7 @@ Conditional = CondaSpec | Want | Unlockable
 
 def draft_for(project: Project, target: Target, *, conda_cell: bool = False) -> Draft:
     """All but Python and torch, which the cell settles."""
-    draft = Draft(notes=list(project.notes))
+    draft = Draft(notes=list(project.notes), os=target.platform.os)
     entries: list[Conditional] = [*project.conda, *project.wants, *project.unlockable]
     for entry in entries:
         if not applies(entry.marker, entry.line, target):
@@ -32,7 +33,7 @@ def draft_for(project: Project, target: Target, *, conda_cell: bool = False) -> 
         (_add_for_conda if conda_cell else _add_from_conda)(draft, spec, target)
     for entry in project.unlockable:
         if applies(entry.marker, entry.line, target):
-            draft.omit(entry, entry.reason, entry.target)
+            draft.omit(entry, entry.reason, public(entry.target))
     kept = {want.line for want in draft.wants}
     built = [s for s in project.conda if s.build and (s.line in kept or _is_the_cell(s.name))]
     note_together(draft, [spec.line for spec in built], "build string dropped: it fits one OS only")

@@ -6,6 +6,9 @@ from typing import Literal
 from msgspec import Struct
 
 from torchproof._model.lock import Note
+from torchproof._model.platform import Os
+from torchproof._system.redact import hide_secrets
+from torchproof._system.shell import quoted
 
 Role = Literal["require", "constrain", "override"]
 
@@ -27,7 +30,8 @@ class Line(Struct, frozen=True):
         return self.file, self.number
 
     def note(self, change: str, package: str = "") -> Note:
-        text = self.text[:_LONGEST_QUOTE] + "..." * (len(self.text) > _LONGEST_QUOTE)
+        text = hide_secrets(self.text)  # a later line may have shown a part of it to be secret
+        text = text[:_LONGEST_QUOTE] + "..." * (len(text) > _LONGEST_QUOTE)
         note = ": ".join(filter(None, (str(self), text, change)))
         note = re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", note)  # terminals obey control codes
         return Note(note, package, self.place)
@@ -73,7 +77,7 @@ class Unlockable(Struct, frozen=True):
     """Something the project needs that has no hash: a repository, a folder, a remote file."""
 
     line: Line
-    target: str  # as pip takes it
+    target: str  # as pip takes it, with any secrets
     reason: str
     name: str = ""
     marker: str = ""
@@ -114,10 +118,12 @@ class Draft(Struct):
     notes: list[Note] = []
     omitted: list[Note] = []
     uncompiled: list[tuple[Want, str]] = []  # what was omitted for want of a compiler, and why
+    os: Os = "linux"
 
     def drop(self, line: Line, reason: str) -> None:
         self.notes.append(line.note(f"dropped: {reason}"))
 
     def omit(self, entry: Want | Unlockable, reason: str, install: str = "") -> None:
-        remedy = f'; install it afterwards: pip install "{install}"' if install else ""
+        command = f"pip install {quoted(install, self.os)}"
+        remedy = f"; install it afterwards: {command}" if install else ""
         self.omitted.append(entry.line.note(reason + remedy, entry.name))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from torchproof._errors import suggest
-from torchproof._project.document import Document, mark_exported, public
+from torchproof._project.document import Document, mark_exported
 from torchproof._project.entries import Line, Role, Unlockable
 from torchproof._project.requirement import add_index, add_requirement
 
@@ -103,9 +103,7 @@ def _read_option(document: Document, line: Line, option: str, value: str, marker
         add_index(document, line, value, links=option == "--find-links", marker=marker)
     elif re.match(r"https?://", value):
         reason = "remote files are not read; save it beside this one and include that"
-        document.project.unlockable.append(
-            Unlockable(line, public(f"--requirement={value}"), reason)
-        )
+        document.project.unlockable.append(Unlockable(line, f"--requirement={value}", reason))
     else:
         path = document.path.parent / re.sub(r"^file:(?://)?", "", value).replace("\\", "/")
         document.follow.include(path, line, _INCLUDES[option] or document.role)

@@ -14,14 +14,14 @@ from packaging.utils import canonicalize_version
 from torchproof._errors import InputError
 from torchproof._model.config import Config, Mirrors, Request
 from torchproof._project.conda_files import is_conda_list, read_conda_list, read_environment
-from torchproof._project.document import Document
+from torchproof._project.document import Document, expanded, without_paths
 from torchproof._project.entries import Line, Project, Role
 from torchproof._project.pip_files import read_requirements
 from torchproof._project.poetry import read_pipfile, read_poetry
 from torchproof._project.pyproject import read_pyproject
 from torchproof._project.setup_cfg import read_setup_cfg
 from torchproof._system.files import read_text, relative
-from torchproof._system.redact import without_credentials
+from torchproof._system.redact import for_hashing, hide_marked
 
 MAX_INCLUDE_DEPTH = 20
 MAX_FILES = 200
@@ -80,11 +80,6 @@ def mirrors_for(config: Config) -> Mirrors:
     hints = (hint for paths in files for hint in read_project(paths).indexes)
     named = (expanded(h.url) for h in hints if h.kind == "pytorch" and ".pytorch.org" not in h.url)
     return replace(config.mirrors, pytorch=next(named, None))
-
-
-def expanded(url: str) -> str:
-    """pip fills in `${TOKEN}` from the environment."""
-    return re.sub(r"\$\{([A-Z0-9_]+)\}", lambda found: os.environ.get(found[1], found[0]), url)
 
 
 class _Reader:
@@ -187,11 +182,15 @@ def canonical_text(project: Project) -> str:
         ),
         *(("wheel-python", want.python) for want in project.wants if want.python),
         *(("conda", s.name, s.version, s.build, s.marker, s.exported) for s in project.conda),
-        *(("unlockable", entry.name, entry.target, entry.marker) for entry in project.unlockable),
+        *(("unlockable", e.name, _target(e.target), e.marker) for e in project.unlockable),
         *(("python", _range(hint.specifier)) for hint in project.pythons),
         *((hint.kind, hint.url, hint.variant, hint.marker) for hint in project.indexes),
     ]
-    return without_credentials("\n".join(sorted({" ".join(map(str, row)) for row in rows})))
+    return for_hashing("\n".join(sorted({" ".join(map(str, row)) for row in rows})))
+
+
+def _target(text: str) -> str:
+    return without_paths(hide_marked(for_hashing(text, "***@")))
 
 
 def _range(specifier: str) -> str:

@@ -15,8 +15,8 @@ from torchproof._errors import NetworkError
 from torchproof._index import net
 from torchproof._index.index import Index
 from torchproof._model.wheels import DistFile, Target, existed_on, file_version
+from torchproof._project.document import expanded
 from torchproof._project.entries import Draft, IndexHint, Line, Project
-from torchproof._project.reading import expanded
 from torchproof._project.wishes import applies
 from torchproof._system.process import each
 from torchproof._system.redact import without_credentials
@@ -127,7 +127,7 @@ class Indexes:
         else:
             draft.extra_indexes.append(url)
             draft.notes.append(line.note("asked only for packages that your own index lacks"))
-            if without_credentials(url) != url:
+            if urlsplit(url).username is not None:
                 draft.notes.append(line.note(_NO_CREDENTIALS))
 
     def _find_files(self, name: str) -> list[DistFile]:

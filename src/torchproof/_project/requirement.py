@@ -11,7 +11,7 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 
 from torchproof._knowledge.companions import paired_packages
 from torchproof._model.variant import VARIANT
-from torchproof._project.document import Document, public
+from torchproof._project.document import Document, expanded
 from torchproof._project.entries import IndexHint, Line, Role, Unlockable, Want
 
 _ADDRESS = re.compile(
@@ -81,6 +81,7 @@ def add_address(document: Document, want: Want, address: str) -> None:
 
 
 def add_index(document: Document, line: Line, url: str, *, links: bool, marker: str = "") -> None:
+    expanded(url)  # learns its token, before any note can quote it
     if found := _PYTORCH_INDEX.search(url):
         root = url[: found.end("root")]
         hint = IndexHint(line, root, "pytorch", found["variant"] or "", marker)
@@ -180,7 +181,7 @@ def _add_local(document: Document, want: Want, address: str, plain: str) -> None
 
 def _leave_out(document: Document, want: Want, address: str, reason: str) -> None:
     if want.role == "require":
-        left_out = Unlockable(want.line, public(address), reason, want.name, want.marker)
+        left_out = Unlockable(want.line, address, reason, want.name, want.marker)
         document.project.unlockable.append(left_out)
     else:
         document.project.notes.append(want.line.note(f"dropped: {reason}"))

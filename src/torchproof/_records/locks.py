@@ -18,6 +18,7 @@ from torchproof._system.files import (
     shown,
     write_atomic,
 )
+from torchproof._system.redact import hide_secrets, without_credentials
 
 LOCK_FORMAT = 1
 SIGNATURE = "# torchproof lock, format "
@@ -142,5 +143,16 @@ def read_all_locks(folder: Path) -> list[Lock]:
         if not unedited:
             log.warning("%s was edited after it was verified, and is left out", shown(path))
         elif path.name == lock_filename(lock.cell):
-            locks.append(lock)
+            locks.append(without_secrets(lock))  # an earlier release may have let one in
+            if locks[-1].pins != lock.pins:
+                log.warning("%s holds a secret: revoke it, then `lock --upgrade`", shown(path))
     return locks
+
+
+def without_secrets(lock: Lock) -> Lock:
+    return msgspec.structs.replace(
+        lock,
+        pins=tuple(msgspec.structs.replace(p, url=without_credentials(p.url)) for p in lock.pins),
+        notes=tuple(note.reworded(hide_secrets) for note in lock.notes),
+        omitted=tuple(note.reworded(hide_secrets) for note in lock.omitted),
+    )

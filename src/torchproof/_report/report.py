@@ -5,6 +5,9 @@ import logging
 from collections.abc import Mapping
 from pathlib import Path
 
+from torchproof._errors import InputError
+from torchproof._index.conda import learn_users_secrets
+from torchproof._lock.plan import mirrors_to_build_from
 from torchproof._model.config import Config
 from torchproof._model.table import Table
 from torchproof._records.locks import read_all_locks
@@ -27,6 +30,10 @@ log = logging.getLogger(__name__)
 
 def write_report(config: Config, *, site: bool) -> Table:
     """Without `site`, only README.md is written, and nothing is asked of the network."""
+    # A lock of an earlier release may hold secrets, which are taken out once they are known.
+    learn_users_secrets()
+    with contextlib.suppress(InputError):
+        mirrors_to_build_from(config)
     locks = read_all_locks(config.envs)
     if site:
         from torchproof._inspect.locks import inspect_locks  # slow to import

@@ -185,7 +185,8 @@ def _exports(locks: Sequence[Lock], mirrors: Mirrors) -> Iterator[tuple[Lock, st
             told = time.monotonic()
         try:
             key = f"{setting} {format_lock(lock)}"
-            yield lock, *remembered("exports", key, tuple[str, str], partial(export, lock))
+            # Those under "exports" may hold secrets.
+            yield lock, *remembered("downloads", key, tuple[str, str], partial(export, lock))
         except ToolError as error:
             failures.append(f"{lock.cell.id}: {error}")
     if failures:

@@ -19,7 +19,13 @@ from torchproof._model.lock import Note, Pin, warning
 from torchproof._model.wheels import DistFile, Target, existed_on, file_version, filename_in
 from torchproof._resolve.problem import ConflictError, Needs
 from torchproof._system.memo import remembered
-from torchproof._system.redact import hide_secrets, without_credentials
+from torchproof._system.redact import (
+    hide_marked,
+    hide_secrets,
+    token_variables,
+    without_credentials,
+    without_query_token,
+)
 
 _LARGEST_READ = 30 * 2**20
 _MOST_ENTRIES = 100_000
@@ -44,7 +50,7 @@ class Release:
 class Finder:
     def __init__(self, index: Index, needs: Needs, as_of: date | None) -> None:
         self._index, self._as_of = index, as_of
-        self._extra = Index(needs.extra_indexes)
+        self._extra = Index(needs.extra_indexes, links=needs.find_links)
         self._linked = functools.cache(
             lambda: [f for place in needs.find_links for f in linked_files(place, self._extra)]
         )
@@ -155,18 +161,20 @@ def warnings_about(release: Release) -> Iterator[Note]:
     if not file.is_wheel and needs_compiler(release):
         lack = "has no wheel, and its source probably needs a compiler"
         yield warning(f"{name} {release.version} {lack}")
-    if release.by_address and _storable(file.url) != file.url:
+    if release.by_address and without_query_token(file.url) != file.url:
         lack = "was stored without the token in its query, and may not download"
         yield warning(f"the address of {name} {lack}")
+    for variable in token_variables(file.url) if release.by_address else ():
+        yield Note(f"the address of {name} needs a token: for pip or uv, set {variable} to it")
     if file.yanked:
         yield warning(f"{name} {release.version} is yanked, but was pinned")
 
 
 def _storable(url: str) -> str:
     """Locks are committed, so an address that holds a secret can't go in as it is."""
-    for address in (url, url.partition("?")[0]):
-        if hide_secrets(address) == address:
-            return address
+    address = without_query_token(without_credentials(url))
+    if hide_marked(address) == address:
+        return address
     raise InputError(
         "this address holds a secret, which the lock would publish",
         where=hide_secrets(url),

@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from torchproof._errors import InputError, NetworkError, ToolError
-from torchproof._index import settings
+from torchproof._index import private, settings
 from torchproof._index.index import Index
 from torchproof._model.config import Mirrors
 from torchproof._model.platform import host_platform
@@ -21,7 +21,6 @@ from torchproof._resolve.uv import end_of, read_solution
 from torchproof._store.install_wheels import tool_python
 from torchproof._store.pythons import find_interpreter
 from torchproof._system import process
-from torchproof._system.files import work_dir
 from torchproof._system.redact import hide_secrets
 
 # pip-tools imports pip's internals, so each release works with only a few of pip's.
@@ -142,7 +141,7 @@ def _compile(
             (folder / name).write_text("\n".join([*lines, ""]), encoding="utf-8")
         done = process.run(
             [python, *entry, "compile", *_options(problem), "requirements.in"],
-            env=_environment(indexes, folder),
+            env=_environment(indexes, problem.needs.find_links, folder),
             cwd=folder,
             merge_stderr=True,
         )
@@ -165,10 +164,10 @@ def _options(problem: Problem) -> list[str]:
         options.append(f"--uploaded-prior-to={end_of(problem.as_of)}")
     if problem.wheels_only:
         options.append(f"--pip-args=--only-binary={','.join(problem.wheels_only)}")
-    return options + [f"--find-links={place}" for place in problem.needs.find_links]
+    return options
 
 
-def _environment(indexes: tuple[str, ...], folder: Path) -> dict[str, str]:
+def _environment(indexes: tuple[str, ...], links: tuple[str, ...], folder: Path) -> dict[str, str]:
     """Only the user's connection settings: their constraints would change the lock unseen."""
     env = {k: v for k, v in os.environ.items() if k in _KEPT or not k.startswith(_DROPPED)}
     connection = settings.connection()
@@ -176,11 +175,12 @@ def _environment(indexes: tuple[str, ...], folder: Path) -> dict[str, str]:
         "PIP_CONFIG_FILE": os.devnull,
         "PIP_INDEX_URL": indexes[0],
         "PIP_EXTRA_INDEX_URL": " ".join(indexes[1:]),
+        "PIP_FIND_LINKS": " ".join(links),  # arguments are public, and these may hold a login
         "PIP_CERT": connection.ca_bundle,
         "PIP_CLIENT_CERT": connection.client_cert,
         "PIP_PROXY": connection.proxy,
         "PIP_TRUSTED_HOST": " ".join(connection.trusted_hosts),
-        "PIP_CACHE_DIR": str(work_dir("pip")),
+        "PIP_CACHE_DIR": str(private.cache_for("pip", private.has_token(indexes + links))),
         "PIP_TOOLS_CACHE_DIR": str(folder / "cache"),  # by version alone, whatever the index
         "PIP_NO_INPUT": "1",
         "PIP_PROGRESS_BAR": "off",

@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from torchproof._errors import NetworkError, TorchproofError
-from torchproof._index import settings
+from torchproof._index import private, settings
 from torchproof._model.config import Mirrors
 from torchproof._model.wheels import BASELINES, Target
 from torchproof._resolve.problem import ConflictError, Problem, Solution, without_stand_in_paths
@@ -74,6 +74,8 @@ class UvLocker:
         if needs.find_links:
             variables["UV_FIND_LINKS"] = ",".join(needs.find_links)
         indexes = (*settings.pypi_urls(self._mirrors), *needs.extra_indexes)
+        secret = private.has_token((*indexes, *needs.find_links, *needs.requirements))
+        variables["UV_CACHE_DIR"] = str(private.cache_for("uv", secret))
         return run_uv(arguments, indexes=indexes, cwd=folder, variables=variables)
 
 

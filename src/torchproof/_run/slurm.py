@@ -30,6 +30,7 @@ from torchproof._run.cell_job import CellJob, Record, probe_cell
 from torchproof._store.store import Store
 from torchproof._system import process
 from torchproof._system.files import work_dir
+from torchproof._system.redact import secrets_handed_on
 
 Value = TypeVar("Value")
 
@@ -144,7 +145,8 @@ class Queue:
 
     def submit(self, function: Callable[..., Value], *arguments: Any) -> "submitit.Job[Value]":
         try:
-            return self._executor.submit(function, *arguments)
+            with secrets_handed_on():
+                return self._executor.submit(function, *arguments)
         except submitit.core.utils.FailedJobError as error:
             remedy = "Check the config's [slurm] table against `sinfo`."
             raise ToolError(f"Slurm refused the job: {error}".strip(), remedy=remedy) from error

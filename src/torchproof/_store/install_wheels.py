@@ -4,12 +4,11 @@ import logging
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
 from torchproof._errors import ToolError
-from torchproof._index import settings
+from torchproof._index import private, settings
 from torchproof._model.config import Mirrors
 from torchproof._model.lock import Pin
 from torchproof._model.platform import host_platform
@@ -47,7 +46,9 @@ def install_pins(python: Path, version: str, pins: Sequence[Pin], mirrors: Mirro
         command = [*_install(python), "--require-hashes", "--no-deps", "-r", "pins.txt"]
 
         def attempt(*flags: str) -> process.Finished:
-            return _uv([*command, *flags], indexes, folder, logins)
+            finished = _uv([*command, *flags], indexes, folder, logins)
+            private.blot_origins(python)
+            return finished
 
         cached = set(packages.cached_wheels(pins, version).values())
         if all(pin.name in cached for pin in pins) and attempt("--offline").ok:
@@ -82,7 +83,8 @@ def _uv(
     variables: dict[str, str] | None = None,
 ) -> process.Finished:
     variables = {"UV_CACHE_DIR": str(packages.wheels_dir()), **(variables or {})}
-    return run_uv(arguments, indexes=indexes, cwd=cwd, variables=variables)
+    with private.uv_cache_unblotted(packages.wheels_dir()):
+        return run_uv(arguments, indexes=indexes, cwd=cwd, variables=variables)
 
 
 def _check(finished: process.Finished) -> None:
@@ -92,14 +94,11 @@ def _check(finished: process.Finished) -> None:
 
 def _with_login(pin: Pin, servers: Sequence[str], logins: dict[str, str]) -> Pin:
     """uv expands `${NAME}` in a URL, so credentials reach neither a file nor the arguments."""
-    url = urlsplit(pin.url)
-    for server in map(urlsplit, servers):
-        login, _, host = server.netloc.rpartition("@")
-        if login and (server.scheme, host) == (url.scheme, url.netloc):
-            name = f"TORCHPROOF_LOGIN_{len(logins)}"
-            logins[name] = login
-            return replace(pin, url=url._replace(netloc=f"${{{name}}}@{host}").geturl())
-    return pin
+    if (address := settings.with_credentials(pin.url, servers)) == pin.url:
+        return pin
+    name = f"TORCHPROOF_ADDRESS_{len(logins)}"
+    logins[name] = address
+    return replace(pin, url=f"${{{name}}}")
 
 
 def tool_python(
