@@ -6,6 +6,7 @@ import pynvml
 import pytest
 
 from torchproof._model.host import Gpu
+from torchproof._probing import host as detection
 from torchproof._probing.host import detect_host
 from torchproof._probing.standalone.machine import Card, ask_nvidia_smi, gpus_present, visible_cards
 
@@ -53,6 +54,29 @@ def test_the_host_lists_visible_gpus_and_publishable_settings(nvml, monkeypatch)
         "NCCL_PLUGIN_TOKEN": "***",
     }
     assert expected.items() <= host.settings.items()
+
+
+def not_utf_8(*arguments):
+    return b"\xf8\x95\xa0".decode()
+
+
+@has_nvml
+@pytest.mark.parametrize(
+    ("call", "smi_says", "names"),
+    [
+        ("DeviceGetName", (0, "RTX 4090"), ["NVIDIA GPU", "RTX 4090"]),
+        ("DeviceGetName", (0, "\ufffd\ufffd"), ["NVIDIA GPU"] * 2),
+        ("DeviceGetName", (9, "failed"), ["NVIDIA GPU"] * 2),
+        ("DeviceGetUUID", (0, "RTX 4090"), ["RTX 4090"]),
+    ],
+)
+def test_an_answer_that_is_not_utf_8_loses_no_gpu(call, smi_says, names, nvml, monkeypatch):
+    code, name = smi_says
+    monkeypatch.setattr(pynvml, f"nvml{call}", not_utf_8)
+    monkeypatch.setattr(shutil, "which", lambda name: name)
+    monkeypatch.setattr(detection, "_call", lambda _: (code, f"8.6, GPU-ab22, 555.85, 2, {name}"))
+    gpus = detect_host().gpus
+    assert ([gpu.name for gpu in gpus], gpus[-1].capability) == (names, "8.6")
 
 
 @has_nvml

@@ -13,6 +13,7 @@ from torchproof._probing.standalone.machine import Card, Listing, ask_nvidia_smi
 from torchproof._system import process
 
 _SMI_SECONDS = 60  # a driver that is not kept loaded takes seconds for each GPU
+_UNNAMED = "NVIDIA GPU"
 
 
 def detect_host() -> Host:
@@ -21,8 +22,17 @@ def detect_host() -> Host:
     if platform.os != "macos" and not listing.cards:
         second = ask_nvidia_smi(_call)
         listing = second if second.cards or not listing.error else listing
+    elif any(card.name == _UNNAMED for card in listing.cards):
+        listing = _named_by_nvidia_smi(listing)
     fields = {"os": platform.os, "arch": platform.arch, **host_fields(listing)}
     return msgspec.convert(fields, Host)
+
+
+def _named_by_nvidia_smi(listing: Listing) -> Listing:
+    cards = ask_nvidia_smi(_call).cards
+    names = {card.uuid: card.name for card in cards if "\ufffd" not in card.name}
+    named = [card._replace(name=names.get(card.uuid, card.name)) for card in listing.cards]
+    return listing._replace(cards=named)
 
 
 def _ask_nvml() -> Listing:
@@ -45,11 +55,15 @@ def _ask_nvml() -> Listing:
         return Listing()
     except pynvml.NVMLError as error:
         return Listing(driver, error=str(error))
+    except UnicodeDecodeError:
+        return Listing(driver, error="NVML's answer is not text")
 
 
 def _card(nvml: Any, handle: object) -> Card:
     capability = memory = None
-    partitioned = False
+    name, partitioned = _UNNAMED, False
+    with contextlib.suppress(UnicodeDecodeError):  # under WSL, with driver 555.85
+        name = nvml.nvmlDeviceGetName(handle)
     # Old drivers lack these calls, and GPUs with unified memory have no size.
     with contextlib.suppress(nvml.NVMLError):
         capability = "{}.{}".format(*nvml.nvmlDeviceGetCudaComputeCapability(handle))
@@ -57,8 +71,7 @@ def _card(nvml: Any, handle: object) -> Card:
         memory = nvml.nvmlDeviceGetMemoryInfo(handle).total // 2**20
     with contextlib.suppress(nvml.NVMLError):
         partitioned = nvml.nvmlDeviceGetMigMode(handle)[0] == nvml.NVML_DEVICE_MIG_ENABLE
-    uuid, name = nvml.nvmlDeviceGetUUID(handle), nvml.nvmlDeviceGetName(handle)
-    return Card(uuid, name, capability, memory, partitioned)
+    return Card(nvml.nvmlDeviceGetUUID(handle), name, capability, memory, partitioned)
 
 
 def _call(argv: Sequence[str]) -> tuple[int, str]:
