@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -10,6 +11,8 @@ import pytest
 from support import slurm_cluster
 from support.cli import COMMAND
 from support.wheels import torch_wheel
+from torchproof._model.config import Slurm
+from torchproof._run.slurm import SlurmExecutor
 
 pytestmark = [pytest.mark.slurm, pytest.mark.xdist_group("slurm")]
 
@@ -89,6 +92,45 @@ def test_a_users_probe_runs_in_the_job(on_slurm):
     on_slurm.configure()
     on_slurm.write("check.py", "import os\nassert os.environ['SLURM_JOB_ID']")
     assert outcomes(on_slurm("run", "--json", "--executor", "slurm").json) == ["pass"]
+
+
+def in_front(project, monkeypatch, name, script):
+    """Puts a script on PATH in place of a command of Slurm's, which it knows as $real."""
+    path = project.write(f"bin/{name}", f"#!/bin/sh\nreal={shutil.which(name)}\n{script}\n")
+    path.chmod(0o755)
+    monkeypatch.setenv("PATH", str(path.parent), prepend=os.pathsep)
+
+
+def test_a_job_in_a_hidden_partition_is_not_taken_for_lost(on_slurm, monkeypatch):
+    # Root sees every partition.
+    in_front(on_slurm, monkeypatch, "squeue", 'exec setpriv --reuid=65534 $real "$@"')
+    on_slurm.configure(below='[slurm]\npartition = "hidden"')
+    on_slurm.write("check.py", "pass")
+    assert outcomes(on_slurm("run", "--json", "--executor", "slurm").json) == ["pass"]
+
+
+def test_memory_qos_and_gpu_type_reach_the_job(on_slurm, monkeypatch):
+    # A cluster with no accounting forgets the QOS, so the script is read for that.
+    in_front(on_slurm, monkeypatch, "sbatch", 'cp "$1" submitted; exec $real "$@"')
+    on_slurm.configure(below='[slurm]\nmemory = "1.5GiB"\nqos = "normal"\ngpu-type = "a100"')
+    on_slurm.write("check.py", "import os\nassert os.environ['SLURM_MEM_PER_NODE'] == '1536'")
+    assert outcomes(on_slurm("run", "--json", "--executor", "slurm").json) == ["pass"]
+    lines = (on_slurm.folder / "submitted").read_text().splitlines()
+    assert {"#SBATCH --qos=normal", "#SBATCH --gres=gpu:a100:1"} <= set(lines)
+
+
+@pytest.mark.parametrize("keys", ['memory = "4000"', 'memory = "lots"', 'gpu-type = "a"\ngpus = 0'])
+def test_a_request_that_cannot_be_meant_is_refused(project, keys):
+    project.configure(below=f"[slurm]\n{keys}")
+    assert "unknown key" not in project("plan", code=2).stderr
+
+
+def test_results_are_kept_apart_by_gpu_type_and_earlier_ones_still_count(on_slurm):
+    def place(**keys):
+        return SlurmExecutor(Slurm("gpu", 2, **keys)).place
+
+    assert place() == place(memory=10**9, qos="long") == "-slurm-76dd70c1"
+    assert len({place(), place(gpu_type="a100"), place(gpu_type="h100")}) == 3
 
 
 def test_a_job_that_slurm_refuses_is_no_verdict(on_slurm):

@@ -30,10 +30,12 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SchedulerParameters=batch_sched_delay=0
 SlurmdParameters=config_overrides
+GresTypes=gpu
 ReturnToService=2
 KillWait=5
-NodeName=node NodeHostname={host} NodeAddr=127.0.0.1 CPUs=4
+NodeName=node NodeHostname={host} NodeAddr=127.0.0.1 CPUs=4 RealMemory=4000 Gres=gpu:a100:1
 PartitionName=main Nodes=node Default=YES MaxTime=INFINITE State=UP
+PartitionName=hidden Nodes=node Hidden=YES MaxTime=INFINITE State=UP
 """
 
 
@@ -51,6 +53,8 @@ def cluster():
         host = socket.gethostname().partition(".")[0]
         ports = {"controller_port": _free_port(), "node_port": _free_port()}
         config.write_text(CONFIG.format(host=host, folder=folder, **ports))
+        Path(folder, "gres.conf").write_text("Name=gpu Type=a100 File=/dev/null\n")
+        Path(folder).chmod(0o755)  # for a client that is not root
         env = {**os.environ, "SLURM_CONF": str(config)}
         log = daemons.enter_context(Path(folder, "log").open("w+"))
         for command in (["slurmctld", "-D"], ["slurmd", "-D", "-N", "node"]):

@@ -128,15 +128,26 @@ def _mirrors(table: Section, base: Path) -> Mirrors:
 
 
 def _slurm(table: Section) -> Slurm:
-    table.allow(("partition", "gpus", "minutes", "cpus", "account"), _HOMES)
-    cpus = table.number_at("cpus", least=1)
+    keys = ("partition", "gpus", "gpu-type", "minutes", "cpus", "memory", "account", "qos")
+    table.allow(keys, _HOMES)
+    cpus, gpu_type = table.number_at("cpus", least=1), table.one("gpu-type", str) or None
+    gpus = table.number_at("gpus", least=1 if gpu_type else 0)
     return Slurm(
         partition=table.one("partition", str),
-        gpus=int(table.number_at("gpus", least=0) or 0),
+        gpus=int(gpus or bool(gpu_type)),
         minutes=int(table.number_at("minutes", least=1) or Slurm().minutes),
         cpus=int(cpus) if cpus else None,
         account=table.one("account", str),
+        memory=table.one("memory", _memory),
+        qos=table.one("qos", str),
+        gpu_type=gpu_type,
     )
+
+
+def _memory(text: str) -> int:
+    if (size := _size(text)) < 10**6:  # Slurm reads a bare number as megabytes; here it is bytes
+        raise InputError(f'"{text}" is less than a megabyte', remedy='Write it as "16GB".')
+    return size
 
 
 def _choice(literal: object) -> Callable[[str], Any]:

@@ -53,6 +53,9 @@ class Slurm(Struct, frozen=True):
     minutes: int = 30
     cpus: int | None = None
     account: str | None = None
+    memory: int | None = None  # bytes
+    qos: str | None = None
+    gpu_type: str | None = None
 
 
 class Config(Struct, frozen=True):

@@ -9,6 +9,7 @@ import dataclasses
 import getpass
 import hashlib
 import logging
+import math
 import pickle
 import secrets
 import shutil
@@ -59,7 +60,7 @@ class SlurmExecutor:
 
     @property
     def place(self) -> str:
-        nodes = f"{self._settings.partition} {self._settings.gpus}"
+        nodes = f"{self._settings.partition} {_gpus(self._settings)}"
         return f"-slurm-{hashlib.sha256(nodes.encode()).hexdigest()[:8]}"
 
     def execute(self, jobs: Sequence[CellJob], store: Store, host: Host, finished: Record) -> None:
@@ -98,6 +99,11 @@ class SlurmExecutor:
             log.info("submitted %s as Slurm job %s", job.lock.cell.id, submitted.job_id)
 
 
+def _gpus(settings: Slurm) -> str:
+    """As --gres has them: "2", or "a100:2"."""
+    return f"{settings.gpu_type}:{settings.gpus}" if settings.gpu_type else str(settings.gpus)
+
+
 def _collect(submitted: _Submitted, state: str, host: Host, finished: Record) -> None:
     with submitted.held:
         try:
@@ -133,7 +139,9 @@ class Queue:
             "partition": settings.partition,
             "account": settings.account,
             "cpus_per_task": settings.cpus,
-            "gres": f"gpu:{settings.gpus}" if settings.gpus else None,
+            "gres": f"gpu:{_gpus(settings)}" if settings.gpus else None,
+            "mem": f"{math.ceil(settings.memory / 2**20)}M" if settings.memory else None,
+            "qos": settings.qos,
         }
         self._executor.update_parameters(
             job_name=self._name,
@@ -154,7 +162,9 @@ class Queue:
     def ended(self, job_ids: list[str]) -> dict[str, str]:
         """The final state of those that have one."""
         filters = [f"--user={getpass.getuser()}", f"--name={self._name}", "--states=all"]
-        listed = process.run(["squeue", "--noheader", "--format=%i %T", *filters], timeout=60)
+        # Without --all, it leaves out the jobs in hidden partitions.
+        command = ["squeue", "--all", "--noheader", "--format=%i %T", *filters]
+        listed = process.run(command, timeout=60)
         self._silent = 0 if listed.ok else self._silent + 1
         if 0 < self._silent < _SILENT_POLLS:
             return {}
