@@ -5,7 +5,6 @@ import errno
 import importlib
 import io
 import logging
-import os
 import signal
 import sys
 import traceback
@@ -14,6 +13,7 @@ from collections.abc import Sequence
 from torchproof import __version__
 from torchproof._errors import ExitCode, ToolError, TorchproofError
 from torchproof._system.redact import hide_secrets
+from torchproof._system.surroundings import run_command
 
 COMMANDS = {
     "init": "write a starting config",
@@ -42,6 +42,10 @@ log = logging.getLogger("torchproof")
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
     _prepare_console()
+    return run_command(lambda: _execute(arguments))
+
+
+def _execute(arguments: list[str]) -> int:
     args = build_parser(arguments[:1]).parse_args(arguments)
     # A script's background jobs inherit an ignored SIGINT, and `kill -INT` must stop us there too.
     signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -56,9 +60,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         log.error("interrupted; what had finished is kept")
         return ExitCode.INTERRUPTED
-    except BrokenPipeError:  # as in `torchproof plan | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return ExitCode.COULD_NOT_WORK
     except OSError as error:
         return _fail(_disk_error(error), args)
     except Exception:

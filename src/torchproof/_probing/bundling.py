@@ -13,7 +13,10 @@ from torchproof._system.files import refuse_foreign, write_atomic
 KIT_HEADER = '#!/usr/bin/env python3\n"""The torchproof probe kit.'
 
 _PACKAGE = Path(__file__).parents[1]
-_WHOLE = ("__init__.py", "_model/variant.py", "_system/programs.py", "_system/redact.py")
+_WHOLE = (
+    *("__init__.py", "_model/variant.py"),
+    *("_system/programs.py", "_system/redact.py", "_system/surroundings.py"),
+)
 # This module needs msgspec, but the kit takes only definitions that don't.
 _EXCERPTS = {"_model/result.py": ("FAILURES", "RUN_FORMAT", "verdict_of", "evidence_of")}
 _EMPTY_PACKAGES = ("_model", "_probing", "_system")
@@ -37,8 +40,9 @@ def main():
             (package / name).write_bytes("\\n".join(lines).encode())
         sys.path.insert(0, folder)
         from torchproof._probing.standalone import kit
+        from torchproof._system.surroundings import run_command
 
-        return kit.main(package / "_probes", SCRIPTS)
+        return run_command(lambda: kit.main(package / "_probes", SCRIPTS))
 
 
 SCRIPTS = {scripts!r}

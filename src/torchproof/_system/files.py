@@ -43,8 +43,8 @@ class ForeignFileError(InputError):
 
 
 def cache_dir() -> Path:
-    chosen = os.environ.get("TORCHPROOF_CACHE")
-    folder = Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("torchproof")
+    chosen = os.path.expanduser(os.environ.get("TORCHPROOF_CACHE", ""))
+    folder = Path(chosen) if chosen else platformdirs.user_cache_path("torchproof")
     return folder.absolute()
 
 
