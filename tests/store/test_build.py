@@ -19,7 +19,7 @@ from support.store import (
 from support.wheels import wheel
 from torchproof._errors import NetworkError, ToolError
 from torchproof._model.config import Mirrors
-from torchproof._store import copies, install_wheels
+from torchproof._store import copies, install_wheels, inventory
 from torchproof._store.install_wheels import tool_python
 from torchproof._store.store import Store
 from torchproof._store.uv import UninstallableError
@@ -100,6 +100,24 @@ def test_an_edit_in_one_environment_never_reaches_a_new_one(store, index):
     index.add(other := wheel("other", "1.0"))
     with store.lease(lock_of(other, common)) as second:
         assert version_in(second, "common") == "1.0"
+
+
+@pytest.mark.parametrize("loss", ["altered", "evicted"])
+def test_a_package_from_a_folder_is_unpacked_again(tmp_path, loss):
+    alpha, kept = wheel("alpha", "1.0"), wheel("kept", "1.0")
+    for each in (alpha, kept):
+        (tmp_path / each.name).mkdir()
+        (tmp_path / each.name / each.filename).write_bytes(each.content)
+        (tmp_path / each.name / "index.html").write_text(f'<a href="{each.filename}">file</a>')
+    store = Store(Mirrors(pypi=tmp_path.as_uri()))
+    with store.lease(lock_of(kept)):
+        with store.lease(lock_of(alpha)) as first:
+            if loss == "altered":
+                installed(first, "alpha/__init__.py").write_text("__version__ = '6.6'\n")
+        if loss == "evicted":
+            inventory.prune()
+        with store.lease(lock_of(alpha)) as second:
+            assert version_in(second, "alpha") == "1.0"
 
 
 def test_a_moved_cache_is_not_trusted(store, index, monkeypatch, tmp_path):

@@ -37,6 +37,7 @@ def create_venv(root: Path, interpreter: Path) -> None:
 def install_pins(python: Path, version: str, pins: Sequence[Pin], mirrors: Mirrors) -> None:
     """Exactly these files and no others. Call it while `packages.installing`."""
     packages.drop_altered(packages.cached_wheels(pins))
+    packages.forget_missing_wheels()
     indexes = settings.pypi_urls(mirrors)
     logins: dict[str, str] = {}
     servers = [settings.pytorch_url(mirrors), *indexes]
@@ -62,6 +63,7 @@ def install_pins(python: Path, version: str, pins: Sequence[Pin], mirrors: Mirro
 def install_requirements(python: Path, requirements: Sequence[str], mirrors: Mirrors) -> None:
     """For tools, which have no lock. Their files are copies, so the packages can be swept."""
     packages.drop_altered(packages.cached_wheels(None))
+    packages.forget_missing_wheels()
     command = [*_install(python, "copy"), "--", *requirements]
     _check(_uv(command, settings.pypi_urls(mirrors)))
 

@@ -83,6 +83,16 @@ def drop_altered(packages: Iterable[Path]) -> list[Path]:
     return altered
 
 
+def forget_missing_wheels() -> None:
+    """uv notices that a downloaded wheel was dropped, but trusts its note of one from a folder."""
+    notes = list(wheels_dir().glob("wheels-v*/**/*.rev"))
+    present = [package.name.encode() for package in wheels_dir().glob("archive-v*/*")]
+    for note in notes:
+        with contextlib.suppress(FileNotFoundError):
+            if not any(map(note.read_bytes().__contains__, present)):
+                note.unlink()
+
+
 def drop(package: Path) -> int:
     """The bytes freed. It leaves its place in one step, since installers trust what is there."""
     scrap = _scrap_dir() / secrets.token_hex(6)
