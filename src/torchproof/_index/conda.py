@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 CONDA_FORGE = "conda-forge"
+PATIENT_POLLS = 100
 
 # conda-forge has the first; older and private builds name one of the others.
 CUDA_RUNTIMES = ("cuda-version", "cudatoolkit", "pytorch-cuda")
@@ -85,17 +86,22 @@ def learn_users_secrets() -> None:
     private.learn_netrc()
 
 
-def wait(start: Callable[[], Awaitable[Result]]) -> Result:
-    """Run one py-rattler call to its end, from any thread, and stop it on Ctrl-C."""
+def wait(start: Callable[[], Awaitable[Result]], channel: str = "") -> Result:
+    """Run one py-rattler call to its end, from any thread. Ctrl-C or a stalled channel stops it."""
 
     async def watched() -> Result:
-        task = asyncio.ensure_future(start())
+        task, polls = asyncio.ensure_future(start()), 0
         while not task.done():
             process.raise_if_cancelled()
+            if (polls := polls + 1) == PATIENT_POLLS and channel.startswith("http"):
+                from torchproof._index import net  # slow to import
+
+                net.raise_if_stalled(f"{channel}/noarch/repodata.json")
             await asyncio.wait([task], timeout=0.2)
         return task.result()
 
-    return asyncio.run(watched())
+    with process.waiting_for(hide_secrets(channel) or "py-rattler"):
+        return asyncio.run(watched())
 
 
 def query(url: str, subdirs: list[str], specs: list[str]) -> "list[rattler.RepoDataRecord]":
@@ -105,7 +111,9 @@ def query(url: str, subdirs: list[str], specs: list[str]) -> "list[rattler.RepoD
 
     platforms = [Subdir(subdir) for subdir in subdirs]
     try:
-        found = wait(lambda: gateway(url).query([Channel(url)], platforms, specs, recursive=False))
+        found = wait(
+            lambda: gateway(url).query([Channel(url)], platforms, specs, recursive=False), url
+        )
     except GatewayError as error:
         raise unreachable(url, error) from None
     return [record for records in found for record in records]

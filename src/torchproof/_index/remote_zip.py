@@ -12,7 +12,6 @@ import requests
 
 from torchproof._errors import NetworkError, ToolError
 from torchproof._index import net, settings
-from torchproof._system import process
 from torchproof._system.redact import hide_secrets
 
 MAX_TEXT_ENTRY_BYTES = 16 * 2**20
@@ -94,7 +93,6 @@ class RemoteFile(io.RawIOBase):
     def _keep_whole(self, response: requests.Response) -> None:
         whole = tempfile.TemporaryFile()  # noqa: SIM115 - closed with this file
         for chunk in response.iter_content(2**20):
-            process.raise_if_cancelled()
             self.bytes_read += whole.write(chunk)
         self._whole, self.size = whole, whole.tell()
 

@@ -78,7 +78,8 @@ def run_uv(
         "UV_INSECURE_HOST": " ".join(connection.trusted_hosts),
     }
     env |= {name: value for name, value in optional.items() if value}
-    return process.run([find_uv_bin(), *arguments], env=env | (variables or {}), cwd=cwd)
+    with process.waiting_for("uv"):
+        return process.run([find_uv_bin(), *arguments], env=env | (variables or {}), cwd=cwd)
 
 
 class UninstallableError(ToolError):

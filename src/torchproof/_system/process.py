@@ -1,9 +1,9 @@
-"""Starts every subprocess and worker thread, and leaves none behind on Ctrl-C."""
+"""Starts every subprocess and worker thread, and leaves none behind on Ctrl-C or a kill."""
 
 import contextlib
 import io
+import logging
 import os
-import secrets
 import signal
 import subprocess
 import sys
@@ -18,18 +18,20 @@ from typing import IO, TypeVar, cast
 import psutil
 
 from torchproof._errors import ToolError
-from torchproof._system import programs
+from torchproof._system import orphans, programs
 
 KEEP_BYTES = 64 * 2**20
+FIRST_NOTICE_SECONDS = 10.0
 
-# Children inherit this, so they can be found even after they leave the process group.
-_TREE_PREFIX = "TORCHPROOF_TREE_"
 _POLL_SECONDS = 0.2
+_NOTICE_SECONDS = 60.0
 
 _cancelled = threading.Event()
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -86,14 +88,16 @@ def run(
 ) -> Finished:
     """Run to the end. `on_timeout` sees the hung process tree just before it is killed."""
     raise_if_cancelled()
-    marker = _TREE_PREFIX + secrets.token_hex(8).upper()
+    orphans.end_abandoned()
+    marker, owner = orphans.new_marker()
     started = time.monotonic()
     with contextlib.ExitStack() as stack:
         try:
             child = stack.enter_context(
                 programs.started(
                     [str(part) for part in argv],
-                    env={**(os.environ if env is None else env), marker: "1"},
+                    if_we_die=[sys.executable, orphans.__file__, marker],
+                    env={**(os.environ if env is None else env), marker: owner},
                     cwd=cwd,
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.PIPE,
@@ -110,8 +114,26 @@ def run(
                 on_timeout(_tree(child, marker))
         finally:
             killed = _kill_tree(child, marker)
-    orphans = 0 if timed_out else killed
-    return Finished(child.returncode, stdout.text(), stderr.text(), seconds, timed_out, orphans)
+    outlived = 0 if timed_out else killed
+    return Finished(child.returncode, stdout.text(), stderr.text(), seconds, timed_out, outlived)
+
+
+@contextlib.contextmanager
+def waiting_for(what: str) -> Iterator[None]:
+    """Says so now and then while the block lasts, so that a slow step is not taken for a hang."""
+    done = threading.Event()
+
+    def remind() -> None:
+        pause = FIRST_NOTICE_SECONDS
+        while not done.wait(pause):
+            log.info("still waiting for %s", what)
+            pause = _NOTICE_SECONDS
+
+    threading.Thread(target=remind, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
 
 
 def cancel() -> None:
@@ -137,16 +159,11 @@ def _wait(child: "subprocess.Popen[bytes]", deadline: float | None) -> bool:
 
 
 def _tree(child: "subprocess.Popen[bytes]", marker: str) -> list[psutil.Process]:
-    members: set[psutil.Process] = set()
+    members = set(orphans.marked(marker))
     if child.returncode is None:
         with contextlib.suppress(psutil.Error):
             root = psutil.Process(child.pid)
             members.update([root, *root.children(recursive=True)])
-    for pid in psutil.pids():
-        with contextlib.suppress(psutil.Error, OSError):
-            candidate = psutil.Process(pid)
-            if marker in candidate.environ():
-                members.add(candidate)
     return sorted(members, key=lambda member: member.pid)
 
 
@@ -173,12 +190,20 @@ def pool(workers: int) -> Iterator[ThreadPoolExecutor]:
     """An executor that drops its queue when the block ends."""
     executor = ThreadPoolExecutor(max(workers, 1))
     try:
-        yield executor
+        with _cancelling():
+            yield executor
+    finally:
+        with _cancelling():  # after a failure, the other workers may be a long time ending
+            executor.shutdown(cancel_futures=True)
+
+
+@contextlib.contextmanager
+def _cancelling() -> Iterator[None]:
+    try:
+        yield
     except KeyboardInterrupt:
         cancel()
         raise
-    finally:
-        executor.shutdown(cancel_futures=True)
 
 
 def each(work: Callable[[Item], Result], items: Iterable[Item], workers: int = 8) -> list[Result]:

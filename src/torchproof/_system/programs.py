@@ -5,7 +5,8 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 _CREATE_SUSPENDED = 0x4
@@ -14,6 +15,8 @@ _EXTENDED_LIMITS, _LIMITS_BYTES, _FLAGS_OFFSET = 9, 144, 16  # JOBOBJECT_EXTENDE
 # A crash must end the process; Windows would otherwise hold it behind a dialog, like a hang.
 _DIE_ON_UNHANDLED_EXCEPTION = 0x400
 _KILL_ON_JOB_CLOSE = 0x2000
+# Its input is a pipe that only this process holds, so `read` returns when this process dies.
+_WATCH = 'read _; kill -s KILL -- "-$0"; exec "$@"'
 
 
 def find_program(name: str, folders: Iterable[str]) -> str | None:
@@ -26,11 +29,30 @@ def find_program(name: str, folders: Iterable[str]) -> str | None:
     return next(filter(shutil.which, paths), None)
 
 
-@contextlib.contextmanager
-def started(argv: Sequence[str], **options: Any) -> Iterator["subprocess.Popen[bytes]"]:
-    """A child in a session of its own. On Windows, in a job that dies when the block ends.
+def own_library_folders(python: Path, variables: Mapping[str, str]) -> list[str]:
+    """The part of LD_LIBRARY_PATH that gives this Python its libpython, and nothing else.
 
-    Windows forgets a process's ancestors once they exit, so only a job knows the whole tree.
+    A Python that was moved after it was built, as on a self-hosted runner, can't start without it.
+    """
+    prefix = Path(os.path.realpath(python)).parent.parent
+
+    def is_its_own(folder: Path) -> bool:
+        inside = prefix in Path(os.path.realpath(folder)).parents
+        names = [library.name for library in folder.glob("*.so*")] if inside else []
+        return bool(names) and all(name.startswith("libpython") for name in names)
+
+    searched = variables.get("LD_LIBRARY_PATH", "").split(os.pathsep)
+    return [folder for folder in searched if os.path.isabs(folder) and is_its_own(Path(folder))]
+
+
+@contextlib.contextmanager
+def started(
+    argv: Sequence[str], *, if_we_die: Sequence[str] = (), **options: Any
+) -> Iterator["subprocess.Popen[bytes]"]:
+    """A child that dies with this process, in a session of its own or, on Windows, in a job.
+
+    Windows forgets a process's ancestors once they exit, so only a job knows the whole tree; it
+    dies when the block ends. Elsewhere, the command `if_we_die` can end those that left the group.
     """
     if sys.platform == "win32":
         # Suspended, since a virtual environment's python.exe starts the real one at once.
@@ -41,7 +63,26 @@ def started(argv: Sequence[str], **options: Any) -> Iterator["subprocess.Popen[b
         finally:
             child.kill()
     else:
-        yield subprocess.Popen(argv, start_new_session=True, **options)
+        child = subprocess.Popen(argv, start_new_session=True, **options)
+        with _watched(child.pid, if_we_die):
+            yield child
+
+
+@contextlib.contextmanager
+def _watched(group: int, command: Sequence[str]) -> Iterator[None]:
+    """A shell outlives a kill -9 to act for us. Linux's death signal would reach only one child."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):  # an image with no shell
+            watcher = subprocess.Popen(
+                ["/bin/sh", "-c", _WATCH, str(group), *command],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+            stack.enter_context(watcher)
+            stack.callback(watcher.kill)
+        yield
 
 
 if sys.platform == "win32":
