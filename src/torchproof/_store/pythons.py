@@ -26,6 +26,7 @@ from torchproof._store.uv import shorten
 from torchproof._system import process
 from torchproof._system.files import store_dir
 from torchproof._system.memo import remembered
+from torchproof._system.programs import own_library_folders
 
 # A Python that was compiled without these would fail probes through no fault of the cell.
 _INSPECT = """
@@ -44,6 +45,7 @@ print(json.dumps({
         and not hasattr(sys, "gettotalrefcount"),
 }))
 """
+_LOADER_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD", "DYLD_")
 _WINDOWS = sys.platform == "win32"
 
 log = logging.getLogger(__name__)
@@ -73,7 +75,7 @@ class _Facts(msgspec.Struct):
 def installed_interpreter(python: str) -> Path | None:
     machine = sysconfig.get_platform() if _WINDOWS else platform.machine()
     for candidate in dict.fromkeys(map(Path.resolve, filter(os.path.isfile, _candidates(python)))):
-        if candidate.is_relative_to(store_dir().resolve()):
+        if _is_fetched(candidate):
             continue  # ours, on PATH inside a cell, and liable to be evicted
         try:
             facts = _facts(candidate)
@@ -85,16 +87,34 @@ def installed_interpreter(python: str) -> Path | None:
     return None
 
 
+def still_starts(interpreter: Path) -> bool:
+    """For that of a built environment, which may have been made under other variables."""
+    with contextlib.suppress(ToolError):
+        return _is_fetched(interpreter) or bool(_facts(interpreter))
+    return False
+
+
+def _is_fetched(program: Path) -> bool:
+    return program.resolve().is_relative_to(store_dir().resolve())
+
+
 def _facts(program: Path) -> _Facts:
     """Only answers are remembered, so a Python that has been repaired is seen to be."""
+    # It has to start as a probe will, with no more of the loader's variables than that gets.
+    env = {key: value for key, value in os.environ.items() if not key.startswith(_LOADER_VARIABLES)}
+    if libraries := os.pathsep.join(own_library_folders(program, os.environ)):
+        env["LD_LIBRARY_PATH"] = libraries
 
     def ask() -> _Facts:
-        finished = process.run([program, "-I", "-c", _INSPECT], timeout=120)
+        finished = process.run([program, "-I", "-c", _INSPECT], env=env, timeout=120)
         with contextlib.suppress(msgspec.DecodeError):
             return msgspec.json.decode(finished.stdout.strip().rpartition("\n")[2], type=_Facts)
-        raise ToolError(finished.stderr.strip().rpartition("\n")[2] or "it does not start")
+        cause = finished.stderr.strip().rpartition("\n")[2] or "it does not start"
+        if os.environ.get("LD_LIBRARY_PATH", "") != libraries and "shared object" in cause:
+            cause += " (of LD_LIBRARY_PATH, probes get only a folder with its libpython alone)"
+        raise ToolError(cause)
 
-    return remembered("pythons", f"{program} {stamp(program)}", _Facts, ask)
+    return remembered("pythons", f"{program} {stamp(program)} [{libraries}]", _Facts, ask)
 
 
 def _candidates(python: str) -> Iterator[Path]:
@@ -181,7 +201,8 @@ def _solve(python: str, mirrors: Mirrors) -> list[CondaPin]:
                 [Subdir.current(), Subdir("noarch")],
                 virtual_packages=VirtualPackage.detect(),
                 constraints=[abi],
-            )
+            ),
+            url,
         )
     except GatewayError as error:
         raise conda.unreachable(url, error) from None

@@ -14,7 +14,7 @@ from torchproof._model.lock import Lock
 from torchproof._model.spelling import format_size
 from torchproof._store import copies, holds, install_wheels, inventory, packages, slots
 from torchproof._store.install_conda import conda_python, install_conda_pins
-from torchproof._store.pythons import use_interpreter
+from torchproof._store.pythons import still_starts, use_interpreter
 from torchproof._store.space import Space
 from torchproof._system import disk
 from torchproof._system.files import store_dir, write_atomic
@@ -66,7 +66,14 @@ class Store:
                 self._build(lock, root, interpreter)
                 return interpreter
 
-            root = held.enter_context(_slot(lock).use(lock.cell.id, build))
+            slot = _slot(lock)
+            if (
+                (made := slot.marker)
+                and made.interpreter
+                and not still_starts(Path(made.interpreter))
+            ):
+                slot.remove()
+            root = held.enter_context(slot.use(lock.cell.id, build))
             yield _environment(root, conda=bool(lock.conda_pins))
         self._space.keep_to_budget()
 

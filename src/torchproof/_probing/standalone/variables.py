@@ -4,6 +4,8 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from torchproof._system.programs import own_library_folders
+
 # Each makes a result describe the user's shell rather than the lock. PYTHONOPTIMIZE would even
 # remove the assertions from a user's script.
 _SCRUBBED = (
@@ -27,7 +29,8 @@ _TOOLKIT_LIBRARIES = ("libcudart", "libcublas", "libcudnn", "libnccl", "libnvJit
 def activated(
     inherited: Mapping[str, str], root: Path, python: Path, kind: str, *, scrub: bool
 ) -> dict[str, str]:
-    variables = _scrubbed(inherited) if scrub else {**inherited, "PYTHONDONTWRITEBYTECODE": "1"}
+    untouched = {**inherited, "PYTHONDONTWRITEBYTECODE": "1"}
+    variables = _scrubbed(inherited, python) if scrub else untouched
     variables.pop("__PYVENV_LAUNCHER__", None)  # on macOS it would name torchproof's own Python
     folders = [python.parent]
     if python.suffix.lower() == ".exe" and kind != "venv":
@@ -44,7 +47,7 @@ def activated(
     return variables
 
 
-def _scrubbed(inherited: Mapping[str, str]) -> dict[str, str]:
+def _scrubbed(inherited: Mapping[str, str], python: Path) -> dict[str, str]:
     variables = {
         name: value
         for name, value in inherited.items()
@@ -53,8 +56,9 @@ def _scrubbed(inherited: Mapping[str, str]) -> dict[str, str]:
     variables["PYTHONNOUSERSITE"] = "1"
     searched = inherited.get("LD_LIBRARY_PATH", "").split(os.pathsep)
     driver = [folder for folder in searched if folder and _holds_only_the_driver(Path(folder))]
-    if driver:
-        variables["LD_LIBRARY_PATH"] = os.pathsep.join(driver)
+    kept = [*own_library_folders(python, inherited), *driver]
+    if kept:
+        variables["LD_LIBRARY_PATH"] = os.pathsep.join(kept)
     return variables
 
 
