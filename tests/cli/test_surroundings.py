@@ -37,14 +37,17 @@ def stranger(project, index, monkeypatch, tmp_path):
     return tmp_path / f"torchproof-{os.getuid()}-home"
 
 
-def test_commands_and_probes_work_with_no_home_and_no_name(stranger, project):
+def test_commands_and_probes_work_with_no_home_and_no_name(stranger, project, monkeypatch):
     # torch.compile asks for the name.
     project.write("check.py", NO_ENTRY + "import getpass\ngetpass.getuser()")
     project.write("log.txt", "all is well")
     for command in ("plan", "run", "report", "probe-kit", "explain log.txt", " ".join(PICK)):
         project(*command.split())
     assert project("cache", "info", "--json").json["path"] == str(stranger / ".cache/torchproof")
-    assert project("doctor", "--python", sys.executable, "--report", code=None).code != 3
+    for name, value in stand_in(project.folder).items():
+        monkeypatch.setenv(name, value, prepend=os.pathsep if name == "PYTHONPATH" else None)
+    checkup = project("doctor", "--python", sys.executable, "--probe", "import", "--markdown")
+    assert "torch" in checkup.stdout
 
 
 def test_a_temporary_home_that_others_can_fill_is_not_used(stranger, project):

@@ -14,7 +14,7 @@ _NOWHERE = "/nonexistent"
 
 
 def run_command(command: Callable[[], int]) -> int:
-    """The exit code. Lost progress lines change nothing, but an answer that was lost is none."""
+    """The exit code. Lost progress lines change nothing, but a lost answer is no success."""
     supply_user()
     stdout, stderr = _Outlet(sys.stdout), _Outlet(sys.stderr)
     with contextlib.ExitStack() as stack:
@@ -30,7 +30,7 @@ def run_command(command: Callable[[], int]) -> int:
             cause = stdout.error.strerror or "it is closed"
             print(f"error: can't write to standard output: {cause}", file=stderr)
         stderr.flush()
-    return _COULD_NOT_WORK if stdout.error and code in (0, 1) else code
+    return _COULD_NOT_WORK if stdout.error and not code else code
 
 
 def supply_user() -> None:
