@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from bench import real_cells, scaling
+from bench import history, real_cells, scaling
 from torchproof._system.files import cache_dir
 
 PARTS = {
@@ -12,6 +12,7 @@ PARTS = {
     "lock": real_cells.locking,
     "disk": real_cells.space,
     "scale": scaling.scaling,
+    "history": history.history,
 }
 
 

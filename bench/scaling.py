@@ -17,7 +17,7 @@ _TAGS = ("manylinux2014_x86_64", "manylinux2014_aarch64", "win_amd64", "macosx_1
 _MINORS = 32
 
 # Runs a command, then prints the process's peak memory in kilobytes.
-_MEASURED = """
+MEASURED = """
 import resource, sys
 from torchproof._cli.main import main
 code = main(sys.argv[1:])
@@ -36,7 +36,7 @@ def _growth(scratch: Path, command: str, prepare: Callable[[Path, int], None]) -
     for times in (10, 1):
         with Rig(scratch / command, []) as rig:
             prepare(rig.folder, times)
-            done = rig.timed([sys.executable, "-c", _MEASURED, command])
+            done = rig.timed([sys.executable, "-c", MEASURED, command])
             figures.append((done.seconds, int(done.stdout.split()[-1]) / 1000))
     (time, memory), (base_time, base_memory) = figures
     return Row(

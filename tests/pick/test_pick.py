@@ -103,7 +103,7 @@ def test_a_pass_on_the_gpu_stands_in_for_unknown_architectures():
     [
         (gpu_host("6.1"), True, True),
         (gpu_host("8.0", driver="470.42.01"), True, True),
-        (gpu_host("6.1"), False, False),
+        (gpu_host("6.1"), False, True),
         (gpu_host("9.0"), True, False),
     ],
 )

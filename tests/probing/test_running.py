@@ -95,7 +95,7 @@ def test_a_hang_has_stacks_and_leaves_no_process(project):
 
 def test_the_windows_hook_prints_a_stack_and_keeps_the_users_sitecustomize(project):
     (project / "sitecustomize.py").write_text("print('theirs ran')")
-    extra = {"PYTHONPATH": os.pathsep.join([str(probes_folder() / "_windows"), str(project)])}
+    extra = {"PYTHONPATH": os.pathsep.join([str(probes_folder() / "_startup"), str(project)])}
     code = """
         import os, subprocess, sys, time
         os.environ["TORCHPROOF_STACK_AT"] = str(time.time() + 2)

@@ -26,7 +26,7 @@ def reports(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TORCHPROOF_CACHE", str(tmp_path_factory.mktemp("cache")))
         assert (
-            torchproof("report", "--config", config, "--json", code=0).json["counts"]["passed"] == 5
+            torchproof("report", "--config", config, "--json", code=0).json["counts"]["passed"] == 6
         )
     return config.parent / "reports"
 
@@ -53,7 +53,7 @@ def test_csv_and_badge(reports):
     row = rows["py3.11-torch2.1.2-cu121-linux-x86_64-pypi"]
     assert (len(rows), row["state"], row["cuda"]) == (34, "failed", "12.1")
     badge = ElementTree.parse(reports / "site/badge.svg").getroot()
-    assert badge.get("aria-label") == "torchproof: 5 passed, 3 failed"
+    assert badge.get("aria-label") == "torchproof: 6 passed, 2 failed"
 
 
 def test_csv_holds_no_formula():

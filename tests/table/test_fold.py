@@ -47,7 +47,7 @@ def test_a_copy_taken_during_a_run_yields_to_the_finished_one():
 
 def test_counts():
     counts = count_cells(table_of(LOCKS, RUNS, INSPECTED))
-    assert counts == {"locked": 33, "inspected": 32, "passed": 5, "passed_on_gpu": 2, "failed": 3}
+    assert counts == {"locked": 33, "inspected": 32, "passed": 6, "passed_on_gpu": 2, "failed": 2}
 
 
 @pytest.mark.parametrize(

@@ -138,6 +138,7 @@ class Trials:
                 self._host,
                 variables=probe_variables(environment, scrub=True),
                 timeout=self._config.probe_timeout,
+                cell=True,
             )
         return result
 

@@ -24,11 +24,12 @@ from torchproof._model.config import Config
 from torchproof._model.result import Run
 from torchproof._model.table import summarise
 from torchproof._records.facts import add_facts, read_facts
-from torchproof._records.runs import read_run, read_runs, write_run
+from torchproof._records.runs import is_ahead, read_run, read_runs, write_run
 from torchproof._report.changes import changes_as_markdown
 from torchproof._report.markdown import escape
 from torchproof._report.report import write_report
 from torchproof._run.policy import judge
+from torchproof._table.blame import as_it_counts
 from torchproof._table.diff import Change, compare
 
 # With the diff's own cap, these keep a summary within GitHub's 1 MiB.
@@ -65,9 +66,8 @@ def merge_shards() -> Merged:
     changes: list[Change] = []
     for name, config in configs.items():
         own = [run for job in runs if job.config == name for run in runs[job]]
-        changed = list(_changes(earlier, own))
-        remarks += _verdicts(config, own, changed)
-        changes += changed
+        remarks += _verdicts(config, own, earlier)
+        changes += _changes(earlier, own)
     table = write_report(shared, site=True)
     label = f"{schedule.planned:%Y%m%dT%H%M%SZ}"
     history.bundle_next_commit(records, parent, f"Record the run {label}", BUNDLE)
@@ -97,17 +97,18 @@ def _handed_in(job: Job) -> Iterator[Run]:
         except InputError as error:
             log.warning("%s", error)
             continue
-        if cells := tuple(result for result in run.cells if result.id in job.cells):
+        if cells := tuple(as_it_counts(r) for r in run.cells if r.id in job.cells):
             yield replace(run, cells=cells)
 
 
 def _record(new: Sequence[Run], schedule: Schedule, reports: Path) -> list[Run]:
     """Returns the runs from before this one, which are the same if the merge is repeated."""
     known = {run.id: run for run in read_runs(reports, set_aside_damaged=True)}
+    ahead = tuple(id for id, run in known.items() if is_ahead(run))  # shards see no history
     for run in new:
         if known.pop(run.id, None) is None:  # a shard may not rewrite history
-            write_run(reports, run)
-    return [run for run in known.values() if run.started < schedule.planned]
+            write_run(reports, replace(run, follows=ahead))
+    return [run for run in known.values() if run.started < schedule.planned or is_ahead(run)]
 
 
 def _gaps(job: Job, runs: Sequence[Run]) -> Iterator[SummaryLine]:
@@ -134,10 +135,8 @@ def _changes(earlier: Sequence[Run], runs: Sequence[Run]) -> Iterator[Change]:
             yield replace(change, summary=change.summary + _on_cards(joined))
 
 
-def _verdicts(
-    config: Config, runs: Sequence[Run], changes: Sequence[Change]
-) -> Iterator[SummaryLine]:
-    for each in judge(config, runs, changes):
+def _verdicts(config: Config, runs: Sequence[Run], earlier: Sequence[Run]) -> Iterator[SummaryLine]:
+    for each in judge(config, runs, earlier):
         failing = f'Failing cells (fail-on = "{config.fail_on}")'
         heading = failing if each.ground == "failed" else "Not fully tested"
         yield SummaryLine(heading, f"{each.cell}{_on_cards(each.run)}: {each.text}", each.code)

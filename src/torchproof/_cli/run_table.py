@@ -24,6 +24,7 @@ STYLES: dict[Outcome, str] = {
 _VERDICTS = {
     "pass": Text("pass    ", STYLES["pass"]),
     "fail": Text("FAIL    ", STYLES["fail"]),
+    "partial": Text("PARTIAL ", STYLES["error"]),
     "untested": Text("untested", STYLES["error"]),
 }
 _COUNTS: dict[Outcome, str] = {
@@ -52,7 +53,7 @@ def print_run(outcome: RunOutcome, config: Config) -> None:
     for platform, count in Counter(result.cell.platform for result in elsewhere).items():
         print(f"Locked, not run here: {counted(count, 'cell')} for {platform}.")
     for remark in outcome.remarks:
-        print(remark)
+        print(printable(remark))
     for path in outcome.paths:
         print(f"Run:   {shown(path)}")
     print(f"Table: {shown(config.reports / 'README.md')}")
@@ -60,7 +61,9 @@ def print_run(outcome: RunOutcome, config: Config) -> None:
 
 
 def _print_trouble(result: CellResult) -> None:
-    wrong = [probe for probe in result.probes if probe.outcome not in ("pass", "skipped")]
+    wrong = [
+        p for p in result.probes if p.outcome not in ("pass", "skipped") or "changed" in p.details
+    ]
     if not wrong or result.note:
         return
     print(f"\n{result.id}")
@@ -82,7 +85,8 @@ def _print_table(results: Sequence[CellResult]) -> None:
     console.print(Text(f"\n{'cell':{width}}  verdict   evidence   probes", "bold"))
     for result in results:
         evidence = result.evidence or "none"
-        row = (f"{result.id:{width}}  ", _VERDICTS[result.verdict], f"  {evidence:9}  ")
+        verdict = "partial" if result.omitted and result.verdict == "pass" else result.verdict
+        row = (f"{result.id:{width}}  ", _VERDICTS[verdict], f"  {evidence:9}  ")
         console.print(Text.assemble(*row, _summary(result)))
 
 

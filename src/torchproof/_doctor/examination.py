@@ -18,7 +18,7 @@ from torchproof._doctor.rules import cuda_library
 from torchproof._doctor.subject import Fault, Remark, Subject
 from torchproof._explain.logs.causes import explain_text
 from torchproof._explain.logs.rules import Relation, relations
-from torchproof._knowledge.faults import finding
+from torchproof._knowledge.faults import finding, host_findings
 from torchproof._model.host import Environment, Host
 from torchproof._model.result import FAILURES, Finding, ProbeResult
 
@@ -59,6 +59,11 @@ def examine(subject: Subject, resources: Resources) -> Examination:
         findings = seen  # the logs only repeat it
     else:
         findings = [*_why_no_import(subject, replay), *seen]
+    if of_host := host_findings(subject.results):  # then a failed import says nothing of torch
+        unexplained = any(
+            each.name == "import" and each.outcome == "error" for each in subject.results
+        )
+        findings = [*of_host, *(seen if unexplained else findings)]
     findings = [replace(each, command=subject.commands.adapt(each.command)) for each in findings]
     notes = tuple(each for each in remarks if isinstance(each, str))
     return Examination(_roots_first(findings, [each.id for each in seen]), notes, libraries)

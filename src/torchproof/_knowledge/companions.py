@@ -1,6 +1,7 @@
 """Says which packages are tied to torch, and which of their releases goes with each torch."""
 
 from collections.abc import Collection
+from fnmatch import fnmatchcase
 from functools import cache
 
 import msgspec
@@ -14,6 +15,7 @@ TORCH_NAMES = ("torch", "pytorch")  # to pip, and to conda
 
 class Companions(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
     on_pytorch_index: frozenset[str]
+    parts_of_torch: tuple[str, ...]
     needs_conda_build: frozenset[str]
     pairs: dict[str, dict[str, str]]
 
@@ -21,6 +23,10 @@ class Companions(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename
 def paired_packages() -> Collection[str]:
     """Those of which each torch release has one matching release."""
     return companions().pairs.keys()
+
+
+def is_part_of_torch(package: str) -> bool:
+    return any(fnmatchcase(package, pattern) for pattern in companions().parts_of_torch)
 
 
 def companion_version(package: str, torch: str) -> str | None:

@@ -1,13 +1,15 @@
 """The kinds of fault, and findings made from them."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from importlib.resources import files
+from typing import Literal
 
 import msgspec.toml
 from msgspec import Struct
 
-from torchproof._model.result import Blame, Finding
+from torchproof._model.result import Blame, Finding, ProbeResult
 from torchproof._model.variant import Variant
 
 
@@ -17,6 +19,7 @@ class FaultKind(Struct, frozen=True, forbid_unknown_fields=True):
     summary: str
     remedy: str
     source: str
+    excuses: Literal["built-in", "gpu"] | None = None
 
 
 @cache
@@ -56,3 +59,12 @@ def without_cuda(variant: Variant, evidence: Sequence[str]) -> Finding:
     summary = f"This build of torch is for {variant.label}, so it can't use an NVIDIA GPU."
     remedy = "For that GPU, install a CUDA build; `torchproof pick` prints the command."
     return finding("cpu-only-build", evidence, summary=summary, remedy=remedy)
+
+
+def host_findings(results: Iterable[ProbeResult]) -> list[Finding]:
+    """One for each fault of the host that was seen while these probes ran."""
+    evidence = defaultdict(list)
+    for result in results:
+        if (id := result.details.get("host_fault", "")) in kinds():
+            evidence[id].append(f"{result.label}: {result.reason}")
+    return [finding(id, lines) for id, lines in evidence.items()]

@@ -150,7 +150,8 @@ def _job(config: Config, state: LockState, options: LockOptions) -> LockJob:
 
 
 def _as_stored(lock: Lock, config: Config, state: LockState) -> Lock:
-    return replace(without_secrets(lock), owner=owner_name(config), inputs=state.inputs)
+    lock = replace(without_secrets(lock), omissions_count=bool(lock.omitted))
+    return replace(lock, owner=owner_name(config), inputs=state.inputs)
 
 
 def _predecessor(plan: Plan, cell: Cell) -> Lock | None:

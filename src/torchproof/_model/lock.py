@@ -68,12 +68,14 @@ class Lock(Struct, frozen=True):
     size: int = 0  # bytes to download; 0 where the index doesn't tell
     notes: tuple[Note, ...] = ()
     omitted: tuple[Note, ...] = ()  # what the project needs and the lock lacks, with reasons
+    omissions_count: bool = False  # in the digest; the first release's locks left them out of it
 
     @property
     def digest(self) -> str:
         """Names the files alone, so that a changed comment or mirror keeps results valid."""
         lines = [f"{pin.name} {pin.version} {' '.join(sorted(pin.hashes))}" for pin in self.pins]
         lines += [f"{pin.filename} {pin.sha256}" for pin in self.conda_pins]
+        lines += [f"partial {len(self.omitted)}"] if self.omissions_count else []
         return hashlib.sha256("\n".join(sorted(lines)).encode()).hexdigest()
 
     @property

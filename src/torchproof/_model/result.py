@@ -16,6 +16,7 @@ Blame = Literal["environment", "host", "data", "code", "torch"]
 
 FAILURES: tuple[Outcome, ...] = ("fail", "crash", "timeout")
 RUN_FORMAT = 1
+COMMAND = "command"  # the name of every check that was given after `--`
 
 
 class ProbeResult(Struct, frozen=True, omit_defaults=True):
@@ -28,6 +29,18 @@ class ProbeResult(Struct, frozen=True, omit_defaults=True):
     details: dict[str, Any] = {}
     log: str = ""  # what it printed, with the stacks of a crash or hang
     reused: bool = False  # copied from an earlier run, so not a second observation
+    command: str = ""  # what was given after `--`, as a shell would take it
+    project: str = ""  # digest of the project's files, for a user's own probe or command
+    repeats: int = 0  # earlier results that a condensed history counts in this one
+
+    @property
+    def check(self) -> tuple[str, str]:
+        """Results that share this answer the same question. Each command is a check of its own."""
+        return self.name, self.version if self.name == COMMAND else ""
+
+    @property
+    def label(self) -> str:
+        return check_label(self.name, self.command)
 
 
 class Finding(Struct, frozen=True, omit_defaults=True):
@@ -50,6 +63,8 @@ class CellResult(Struct, frozen=True, omit_defaults=True):
     cell: Cell
     packages: dict[str, str] = {}  # so that a diff can name what moved after the lock is gone
     note: str = ""  # why nothing ran, where nothing did
+    omitted: tuple[str, ...] = ()  # what its partial lock lacks
+    conditions: str = ""  # digest of all else on the machine that can change a result
 
 
 class Run(Struct, frozen=True):
@@ -60,6 +75,11 @@ class Run(Struct, frozen=True):
     host: Host
     cells: tuple[CellResult, ...]
     origin: str = ""  # the cache that built it; only that cache may skip work on its word
+    follows: tuple[str, ...] = ()  # ids of runs that were there before it, and are dated later
+
+
+def check_label(name: str, command: str) -> str:
+    return f"{name} ({command})" if command else name
 
 
 def verdict_of(probes: Sequence[ProbeResult]) -> Verdict:

@@ -8,14 +8,24 @@ from msgspec import Struct
 
 from torchproof._model.cell import Absent, Cell
 from torchproof._model.host import Host
-from torchproof._model.result import Evidence, Finding, Outcome, Verdict
+from torchproof._model.result import Evidence, Finding, Outcome, Verdict, check_label
 
 TABLE_FORMAT = 1
 
 # "unlocked": results exist, and no lock that they could count for.
 State = Literal[
-    "multi-gpu", "gpu", "cpu", "inspected", "locked", "mixed", "flaky", "failed", "unlocked"
+    "multi-gpu",
+    "gpu",
+    "cpu",
+    "inspected",
+    "locked",
+    "partial",
+    "mixed",
+    "flaky",
+    "failed",
+    "unlocked",
 ]
+Unsuited = Literal["gpu", "driver"]  # the part of a host that a build can't use
 ExchangeState = Literal["loads", "if-trusted", "partly", "fails"]
 Standing = Literal["current", "emulated", "not-from-lock", "earlier-lock"]
 
@@ -42,6 +52,11 @@ class Check(Struct, frozen=True, omit_defaults=True):
     gpus_used: int = 0
     flaky: dict[Outcome, int] = {}  # how often each outcome was seen, where they differ
     log: str = ""  # the end of it, for a probe that went wrong
+    command: str = ""  # tells one check that is named "command" from another
+
+    @property
+    def label(self) -> str:
+        return check_label(self.name, self.command)
 
 
 class Observation(Struct, frozen=True, omit_defaults=True):
@@ -56,6 +71,7 @@ class Observation(Struct, frozen=True, omit_defaults=True):
     checks: tuple[Check, ...]
     findings: tuple[Finding, ...] = ()
     note: str = ""
+    unsuited: Unsuited | None = None  # set where its failure counts only for such hosts
 
 
 class Event(Struct, frozen=True):

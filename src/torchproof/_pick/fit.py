@@ -1,5 +1,6 @@
 """Words how each cell suits each GPU. `pick` and the site's picker only look these up."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal, get_args
@@ -9,14 +10,13 @@ from msgspec.structs import replace
 from packaging.version import Version
 
 from torchproof._knowledge import hardware
-from torchproof._knowledge.gpu_fit import CudaBuild, Kernels, build_of, gpu_fit
+from torchproof._knowledge.gpu_fit import CudaBuild, Kernels, gpu_fit
 from torchproof._model.cell import Cell, Source
 from torchproof._model.config import PYTORCH_INDEX
 from torchproof._model.host import Host
 from torchproof._model.result import FAILURES, Evidence, strength
 from torchproof._model.table import Entry, Observation, Table
-from torchproof._model.variant import variant_of_cuda
-from torchproof._table.fold import evidence_without_runs
+from torchproof._table.fold import cuda_build, evidence_without_runs
 
 NO_GPU = ""  # stands where a compute capability would
 NOTHING_MATCHES = (
@@ -99,14 +99,14 @@ def candidates(entries: Iterable[Entry]) -> list[Entry]:
 
 
 def assess(entry: Entry, capability: str, record: TableFacts) -> Fit:
-    hosts, build = record.hosts, _cuda_build(entry)
+    hosts, build = record.hosts, cuda_build(entry.cell, entry.build)
     evidence = _evidence(entry, capability, hosts)
     support: Support = "none"
     if build and capability != NO_GPU:
         on_gpu = strength(evidence) >= strength("gpu")
         support = "passed" if on_gpu else gpu_fit(build, capability).kernels
     objections = [
-        *_failures(entry, hosts),
+        *_failures(entry, capability, hosts),
         *_accelerator(entry, build, capability),
         *(_kernels(build, capability, support) if build and capability != NO_GPU else ()),
         *(_driver(build) if build else ()),
@@ -117,8 +117,10 @@ def assess(entry: Entry, capability: str, record: TableFacts) -> Fit:
     if evidence in ("locked", "inspected") and (pythons := record.failed_pythons(entry.cell)):
         text = f"the same build failed under Python {', '.join(pythons)}"
         objections.append(Objection(text, fatal=False))
-    failed_on = [hosts[seen.host] for seen in entry.current if seen.verdict == "fail"]
-    if any(gpu.capability == capability for host in failed_on for gpu in host.gpus):
+    failed_on = [
+        hosts[o.host] for o in entry.current if o.verdict == "fail" and o.unsuited != "driver"
+    ]
+    if any(capability in _to_blame(host, build) for host in failed_on):
         support = "failed"
     return Fit(evidence, _basis(evidence, capability), support, tuple(objections))
 
@@ -151,23 +153,28 @@ def _basis(evidence: Evidence, capability: str) -> str:
     return f"{ran}; its fit to the GPU is inferred from the build, not measured"
 
 
-def _failures(entry: Entry, hosts: Mapping[str, Host]) -> Iterator[Objection]:
-    passed_elsewhere = any(seen.verdict == "pass" for seen in entry.current)
+def _failures(entry: Entry, capability: str, hosts: Mapping[str, Host]) -> Iterator[Objection]:
+    advice = "The table's page for a failed cell gives cause and fix."
     for seen in entry.current:
-        if failed := [check.name for check in seen.checks if check.outcome in FAILURES]:
-            cause = f" ({seen.findings[0].id})" if seen.findings else ""
-            text = f"failed {', '.join(failed)}{cause}"
-            if passed_elsewhere and _unsuited(entry, hosts[seen.host]):
-                yield Objection(f"{text} on a host whose GPU or driver it can't use", fatal=False)
-            else:
-                yield Objection(text, "The table's page for a failed cell gives cause and fix.")
+        if not (failed := [check.label for check in seen.checks if check.outcome in FAILURES]):
+            continue
+        host, cause = hosts[seen.host], f" ({seen.findings[0].id})" if seen.findings else ""
+        text = f"failed {', '.join(failed)}{cause}"
+        if seen.unsuited == "driver" and capability != NO_GPU and host.driver:
+            above = re.sub(r"\d+$", lambda last: str(int(last[0]) + 1), host.driver)
+            yield Objection(
+                f"{text} with driver {host.driver}", _NEWER_DRIVER, True, "driver", above
+            )
+        elif not seen.unsuited or capability in _to_blame(
+            host, cuda_build(entry.cell, entry.build)
+        ):
+            yield Objection(text, advice)
 
 
-def _unsuited(entry: Entry, host: Host) -> bool:
-    """Whether a failure there only bears out what the other objections already say."""
-    build = _cuda_build(entry)
-    fits = (gpu_fit(build, gpu.capability, host.driver) for gpu in host.gpus) if build else ()
-    return any(fit.runs is False for fit in fits)
+def _to_blame(host: Host, build: CudaBuild | None) -> set[str | None]:
+    """The capabilities of a host that failed. Of mixed cards, those that the build lacks."""
+    cards = {gpu.capability for gpu in host.gpus}
+    return {card for card in cards if build and gpu_fit(build, card).kernels == "none"} or cards
 
 
 def _accelerator(entry: Entry, build: CudaBuild | None, capability: str) -> Iterator[Objection]:
@@ -249,12 +256,3 @@ def _glibc(entry: Entry) -> Iterator[Objection]:
     if glibc := entry.build and entry.build.glibc:
         advice = "A container with a newer Linux brings a newer glibc."
         yield Objection(f"its wheel needs glibc {glibc} or newer", advice, True, "glibc", glibc)
-
-
-def _cuda_build(entry: Entry) -> CudaBuild | None:
-    """The build's own word outranks its name: a CUDA index also holds stray CPU wheels."""
-    if not entry.build:
-        return build_of(entry.cell)
-    if not entry.build.has_cuda or not (cuda := entry.build.cuda or entry.cell.cuda):
-        return None
-    return CudaBuild(variant_of_cuda(cuda).version, entry.cell.os, entry.build.archs or ())

@@ -1,7 +1,7 @@
 """Describes the machine that this process runs on."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -43,12 +43,7 @@ def _ask_nvml() -> Listing:
         pynvml.nvmlInit()
         try:
             driver = str(pynvml.nvmlSystemGetDriverVersion())
-            cards = []
-            for index in range(pynvml.nvmlDeviceGetCount()):
-                # A scheduler keeps other jobs' GPUs from us, and from CUDA too.
-                with contextlib.suppress(pynvml.NVMLError_NoPermission):
-                    cards.append(_card(pynvml, pynvml.nvmlDeviceGetHandleByIndex(index)))
-            return Listing(driver, cards)
+            return Listing(driver, [card for card, _ in nvml_cards(pynvml)])
         finally:
             pynvml.nvmlShutdown()
     except pynvml.NVMLError_LibraryNotFound:
@@ -57,6 +52,15 @@ def _ask_nvml() -> Listing:
         return Listing(driver, error=str(error))
     except UnicodeDecodeError:
         return Listing(driver, error="NVML's answer is not text")
+
+
+def nvml_cards(nvml: Any) -> Iterator[tuple[Card, object]]:
+    """Each card with its handle."""
+    for index in range(nvml.nvmlDeviceGetCount()):
+        # A scheduler keeps other jobs' GPUs from us, and from CUDA too.
+        with contextlib.suppress(nvml.NVMLError_NoPermission):
+            handle = nvml.nvmlDeviceGetHandleByIndex(index)
+            yield _card(nvml, handle), handle
 
 
 def _card(nvml: Any, handle: object) -> Card:

@@ -18,7 +18,9 @@ import psutil
 from torchproof._errors import ToolError
 from torchproof._index.conda import learn_users_secrets
 from torchproof._model.host import Environment, Host
-from torchproof._model.result import ProbeResult
+from torchproof._model.result import FAILURES, ProbeResult
+from torchproof._probing.busy_gpus import BusyGpus
+from torchproof._probing.changes import installed_versions, with_changes
 from torchproof._probing.selection import probes_folder
 from torchproof._probing.standalone.attempt import (
     Attempted,
@@ -68,8 +70,12 @@ def run_probes(
     exchange: ExchangeFolder | None = None,
     on_result: Callable[[ProbeResult], None] | None = None,
     private_paths: bool = False,
+    cell: bool = False,
 ) -> tuple[ProbeResult, ...]:
-    """Results in the order of `probes`. With `private_paths` they name real folders."""
+    """Results in the order of `probes`. With `private_paths` they name real folders.
+
+    With `cell`, a user's check counts only if it ran on this environment's own Python and torch.
+    """
     learn_users_secrets()
     if exchange is not None:
         arguments = (str(exchange.folder.absolute()), exchange.writer, *exchange.peers)
@@ -88,6 +94,7 @@ def run_probes(
             timeout,
             None if private_paths else _places(environment, exchange),
             launch,
+            environment.root if cell else None,
         )
         with contextlib.closing(_as_they_finish(probes, bench)) as finished:
             for seen in finished:
@@ -98,7 +105,7 @@ def run_probes(
 
 
 def _as_they_finish(probes: Sequence[Probe], bench: Bench) -> Generator[Attempted]:
-    imported = None
+    imported, busy = None, BusyGpus()
     for probe in probes:
         if probe.name == IMPORT:
             # Alone, since it also writes the bytecode that the others then only read.
@@ -112,11 +119,15 @@ def _as_they_finish(probes: Sequence[Probe], bench: Bench) -> Generator[Attempte
             waiting.append(probe)
     with process.pool(_at_once()) as pool:
         waiting.sort(key=lambda probe: -probe.timeout)  # the slow ones first
-        for future in as_completed([pool.submit(_in_turn, probe, bench) for probe in waiting]):
+        for future in as_completed(
+            [pool.submit(_in_turn, probe, bench, busy) for probe in waiting]
+        ):
             yield future.result()
     for probe in probes:
         if not probe.builtin:
-            yield _in_turn(probe, bench)
+            before = installed_versions(bench.cell_root) if bench.cell_root else {}
+            seen = _in_turn(probe, bench, busy)
+            yield with_changes(seen, before, bench.cell_root) if bench.cell_root else seen
 
 
 def _at_once() -> int:
@@ -126,7 +137,7 @@ def _at_once() -> int:
     return min(cores, psutil.virtual_memory().available // _BYTES_A_PROBE, _MOST_AT_ONCE)
 
 
-def _in_turn(probe: Probe, bench: Bench) -> Attempted:
+def _in_turn(probe: Probe, bench: Bench, busy: BusyGpus) -> Attempted:
     """Probes that may use a GPU take turns, with those of this user's other runs too."""
     inside_a_probe = "TORCHPROOF_GPUS" in os.environ  # which has the turn already
     if not bench.gpus or inside_a_probe or (probe.builtin and not BUILT_IN[probe.name].uses_gpu):
@@ -139,7 +150,17 @@ def _in_turn(probe: Probe, bench: Bench) -> Attempted:
     while True:
         process.raise_if_cancelled()
         with contextlib.suppress(filelock.Timeout), turn.acquire(timeout=0.5):
-            return attempt(probe, bench)
+            return _on_a_free_gpu(probe, bench, busy)
+
+
+def _on_a_free_gpu(probe: Probe, bench: Bench, busy: BusyGpus) -> Attempted:
+    seen = attempt(probe, bench)
+    holders = busy.wait(f"{seen.reason}\n{seen.log}") if seen.outcome in FAILURES else None
+    if holders is None:
+        return seen
+    if not holders:
+        return attempt(probe, bench)
+    return seen._replace(outcome="error", reason=holders, details={"host_fault": "gpu-busy"})
 
 
 def _places(environment: Environment, exchange: ExchangeFolder | None) -> dict[Path, str]:
@@ -169,7 +190,7 @@ def launch(argv: Sequence[str], variables: Mapping[str, str], cwd: Path, timeout
         )
     except ToolError as error:
         raise CannotStartError(error.cause) from error
-    return Ended(done.returncode, done.stdout, done.seconds, done.timed_out)
+    return Ended(done.returncode, done.stdout, done.seconds, done.timed_out, done.suspended)
 
 
 def _ask_for_stacks(tree: list[psutil.Process]) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from torchproof._errors import InputError, suggest
+from torchproof._model.result import COMMAND
 from torchproof._probing.standalone.built_in import BUILT_IN, Probe
 
 SCRIPT_SECONDS = 300
@@ -36,7 +37,7 @@ def command_probe(argv: Sequence[str], cwd: Path) -> Probe:
     if not argv:
         raise InputError("there is no command after --", remedy="For example: -- python train.py")
     version = _digest([os.fsencode(part) for part in argv])
-    return Probe("command", version, False, tuple(argv), COMMAND_SECONDS, str(cwd.absolute()))
+    return Probe(COMMAND, version, False, tuple(argv), COMMAND_SECONDS, str(cwd.absolute()))
 
 
 def _built_in(name: str) -> Probe:

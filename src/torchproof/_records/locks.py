@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 import msgspec
+from msgspec.structs import replace
 
 from torchproof._errors import InputError
 from torchproof._model.cell import Cell
@@ -95,6 +96,8 @@ def parse_lock(text: str, path: Path) -> tuple[Lock, bool]:
         )
     except (msgspec.DecodeError, ValueError) as error:
         raise InputError("the lock's header is damaged", where=path, remedy=_REMEDY) from error
+    if lock.omitted and lock.digest != single.get("digest"):
+        lock = replace(lock, omissions_count=True)
     return lock, lock.digest == single.get("digest")
 
 

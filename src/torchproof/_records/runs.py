@@ -2,7 +2,8 @@
 
 import logging
 import secrets
-from datetime import datetime, timezone
+from collections.abc import Iterable
+from datetime import datetime, timedelta, timezone
 from pathlib import Path
 from typing import Any, get_args
 
@@ -26,6 +27,8 @@ from torchproof._model.result import (
 from torchproof._records.versioned import DamagedRecordError, leave_out, read_versioned, set_aside
 from torchproof._system.files import shown, write_atomic
 
+_CLOCK_SLACK = timedelta(minutes=5)
+
 log = logging.getLogger(__name__)
 
 
@@ -33,10 +36,31 @@ class UnknownSystemError(InputError):
     """A sound run, from a kind of host that only a later release knows."""
 
 
-def new_run(host: Host, origin: str = "") -> Run:
+def new_run(host: Host, origin: str = "", earlier: Iterable[Run] = ()) -> Run:
     now = datetime.now(timezone.utc)
     run_id = f"{now:%Y%m%dT%H%M%SZ}-{secrets.token_hex(4)}"
-    return Run(RUN_FORMAT, run_id, now, __version__, host, (), origin)
+    follows = tuple(run.id for run in earlier if run.started > now)
+    return Run(RUN_FORMAT, run_id, now, __version__, host, (), origin, follows)
+
+
+def is_ahead(run: Run) -> bool:
+    return run.started > datetime.now(timezone.utc) + _CLOCK_SLACK
+
+
+def in_order(runs: Iterable[Run]) -> list[Run]:
+    """Oldest first. A wrong clock can't put a run after one that was made later.
+
+    A run from the future comes just before the first that saw it, and else before all.
+    """
+    runs = sorted(runs, key=lambda run: (run.started, run.id))
+    seen_at = {id: run.started for run in reversed(runs) for id in run.follows}
+    long_ago = datetime.min.replace(tzinfo=timezone.utc)
+
+    def place(run: Run) -> tuple[datetime, bool]:
+        by_clock = long_ago if is_ahead(run) else run.started
+        return seen_at.get(run.id, by_clock), run.id not in seen_at
+
+    return sorted(runs, key=place)
 
 
 def write_run(reports: Path, run: Run) -> Path:
@@ -46,11 +70,11 @@ def write_run(reports: Path, run: Run) -> Path:
 
 
 def read_run(path: Path) -> Run:
-    stored = read_versioned(path, dict[str, Any], RUN_FORMAT)
     try:
         try:
-            run = msgspec.convert(stored, Run)
-        except msgspec.ValidationError:
+            run = read_versioned(path, Run, RUN_FORMAT)
+        except DamagedRecordError:
+            stored = read_versioned(path, dict[str, Any], RUN_FORMAT)
             run = msgspec.convert(_in_known_words(stored, path), Run)
         _check(run)
     except (ValueError, LookupError, TypeError, msgspec.ValidationError) as error:
@@ -60,21 +84,45 @@ def read_run(path: Path) -> Run:
 
 
 def read_runs(reports: Path, *, set_aside_damaged: bool = False) -> list[Run]:
-    """Oldest first, each once. A damaged file is named; only a writer may have it renamed."""
+    """Oldest first, each once."""
     runs: dict[str, Run] = {}
-    for path in sorted((reports / "runs").glob("*.json")):
-        try:
-            run = read_run(path)
-        except DamagedRecordError as error:
-            (set_aside if set_aside_damaged else leave_out)(error)
-            continue
-        except UnknownSystemError as error:
-            log.warning("%s: %s, so it is left out", error.where, error.cause)
-            continue
+    for path in run_files(reports):
+        run = read_if_sound(path, set_aside_damaged=set_aside_damaged)
         # A copy taken while the run was going has fewer cells than the final one.
-        if run.id not in runs or len(run.cells) > len(runs[run.id].cells):
+        if run and (run.id not in runs or len(run.cells) > len(runs[run.id].cells)):
             runs[run.id] = run
-    return sorted(runs.values(), key=lambda run: (run.started, run.id))
+    return in_order(runs.values())
+
+
+def run_files(reports: Path) -> list[Path]:
+    return sorted((reports / "runs").glob("*.json"))
+
+
+def read_if_sound(path: Path, *, set_aside_damaged: bool) -> Run | None:
+    """A damaged file is named; only a command that writes runs may have it renamed."""
+    try:
+        run = read_run(path)
+    except DamagedRecordError as error:
+        (set_aside if set_aside_damaged else leave_out)(error)
+    except UnknownSystemError as error:
+        log.warning("%s: %s, so it is left out", error.where, error.cause)
+    else:
+        if is_ahead(run):
+            log.warning("%s is dated in the future, so it outranks no other run", shown(path))
+        return run
+    return None
+
+
+def unread_files(reports: Path, runs: Iterable[Run]) -> list[Path]:
+    """Those that could not be read, also if they were set aside. `runs` spares rereading."""
+    known = {run.id for run in runs}
+    unread = sorted((reports / "runs").glob("*.json.damaged"))
+    for path in (path for path in run_files(reports) if path.stem not in known):
+        try:
+            read_run(path)
+        except InputError:
+            unread.append(path)
+    return unread
 
 
 def _in_known_words(stored: dict[str, Any], path: Path) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from torchproof._model.result import check_label
 from torchproof._report.markdown import escape
 from torchproof._table.diff import Change, Kind
 
@@ -52,7 +53,9 @@ def _groups(changes: Sequence[Change]) -> Iterator[tuple[str, list[Change]]]:
 def _details(change: Change) -> Iterator[str]:
     for probe in change.probes:
         outcome = f"{probe.old} to {probe.new}" if probe.old else probe.new
-        yield f"{probe.name}: {outcome}" + (f" ({probe.reason})" if probe.reason else "")
+        yield f"{check_label(probe.name, probe.command)}: {outcome}" + (
+            f" ({probe.reason})" if probe.reason else ""
+        )
     moves = [
         f"{move.name} {move.old} to {move.new}"
         if move.old and move.new

@@ -53,6 +53,8 @@ def _own_case(result: CellResult, run: Run, shortfall: str) -> Sequence[ProbeRes
     """One more case, where the probes alone would make the cell look better than it is."""
     if result.cell.platform != run.host.platform:
         return [ProbeResult("cell", "skipped", 0, f"untested: needs {result.cell.platform}")]
+    if result.verdict == "untested":  # also a cell with no lock, which no policy sees
+        shortfall = result.note or shortfall
     if not shortfall or any(probe.outcome == "error" for probe in result.probes):
         return []
     label = "untested: " if result.verdict == "untested" else ""

@@ -20,6 +20,7 @@ STATES: dict[State, Symbol] = {
     "cpu": Symbol("✓", "passed on CPU", "built, and passed its probes with no GPU used"),
     "inspected": Symbol("●", "inspected", "locked, and the build's files were read; not tested"),
     "locked": Symbol("○", "locked", "a complete hashed lock exists; not tested"),
+    "partial": Symbol("◔", "partial lock", "its lock lacks something that the project needs"),
     "mixed": Symbol("◐", "hosts disagree", "passed on one host and failed on another"),
     "flaky": Symbol("≈", "flaky", "a probe both passed and failed, with nothing changed"),
     "failed": Symbol("✗", "failed", "a probe failed, crashed or timed out"),

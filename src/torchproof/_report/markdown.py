@@ -74,11 +74,11 @@ def _results(rows: list[_Row], hosts: dict[str, str], preface: str) -> Iterator[
     if not rows:
         return
     yield preface
-    probes = list(dict.fromkeys(check.name for _, seen in rows for check in seen.checks))
+    probes = list(dict.fromkeys(check.label for _, seen in rows for check in seen.checks))
     lines = []
     for entry, seen in rows:
-        outcomes = {check.name: _outcome(check) for check in seen.checks}
-        label = STANDINGS[seen.standing]
+        outcomes = {check.label: _outcome(check) for check in seen.checks}
+        label = STANDINGS[seen.standing] or (STATES["partial"].label if entry.omitted else "")
         lines.append(
             [
                 escape(entry.id) + (f" ({label})" if label else ""),
@@ -100,7 +100,7 @@ def _outcome(check: Check) -> str:
 def _footnotes(rows: list[_Row], hosts: dict[str, str]) -> Iterator[str]:
     for entry, seen in rows:
         lines = [
-            f"- {escape(check.name)} ({_tally(check)}): {escape(check.reason)}".rstrip(": ")
+            f"- {escape(check.label)} ({_tally(check)}): {escape(check.reason)}".rstrip(": ")
             for check in seen.checks
             if check.outcome in (*FAILURES, "error")
         ]

@@ -39,7 +39,7 @@ def write_report(config: Config, *, site: bool) -> Table:
         from torchproof._inspect.locks import inspect_locks  # slow to import
 
         inspect_locks(locks, config.reports, config.mirrors)
-    table = load_table(locks, config.envs, config.reports, config.mirrors)
+    table = load_table(locks, config.envs, config.reports, config.mirrors, condensed=not site)
     try:
         write_readme(config.reports / "README.md", format_markdown(table))
     except ForeignFileError as error:

@@ -6,10 +6,12 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, partial
 from importlib.resources import files
+from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 import jinja2
 import msgspec
+from msgspec.structs import replace
 from packaging.version import Version
 
 from torchproof import __version__
@@ -20,7 +22,7 @@ from torchproof._knowledge import hardware
 from torchproof._lock.export import export_command, export_text
 from torchproof._model.config import Config, Mirrors
 from torchproof._model.lock import Lock
-from torchproof._model.table import Table, count_cells, describe_host
+from torchproof._model.table import Event, Table, count_cells, describe_host
 from torchproof._pick.fit import NOTHING_MATCHES, Guide, guide
 from torchproof._records.locks import format_lock, lock_filename
 from torchproof._report import legend
@@ -34,7 +36,8 @@ from torchproof._table.install import lock_command
 _SCRIPTS = ("page", "machine", "pick", "details", "picker", "grids")
 _STYLES = ("page", "picker", "grids", "details")
 # The legend lists these only where they occur.
-_RARE_STATES = {"multi-gpu", "mixed", "flaky", "unlocked"}
+_RARE_STATES = {"multi-gpu", "partial", "mixed", "flaky", "unlocked"}
+_LATEST_EVENTS = 10
 # Each heads the column of its compute capability.
 _FAMILIAR_CARDS = (
     *("GTX 680", "GTX 780", "Tesla K80", "GTX 750", "GTX 980", "Tesla P100", "GTX 1080"),
@@ -76,11 +79,17 @@ def site_files(
 
 def _page(table: Table, guide: Guide, downloads: Mapping[str, Sequence[Download]]) -> str:
     cells = [entry.cell for entry in table.cells]
+    recent = tuple(replace(entry, history=_telling(entry.history)) for entry in table.cells)
     data = {
         "variants": {
             c.variant: {"kind": c.accelerator.kind, "label": c.accelerator.label} for c in cells
         },
-        "table": table,
+        "table": replace(table, cells=recent),
+        "earlier": {
+            whole.id: left_out
+            for whole, shown in zip(table.cells, recent, strict=True)
+            if (left_out := len(whole.history) - len(shown.history))
+        },
         "guide": guide,
         "downloads": {
             cell: [(form.filename, form.command) for form in forms]
@@ -112,6 +121,13 @@ def _page(table: Table, guide: Guide, downloads: Mapping[str, Sequence[Download]
         variants=sorted({cell.variant for cell in cells}, key=lambda name: (len(name), name)),
         sources=sorted({cell.source for cell in cells}),
     )
+
+
+def _telling(history: tuple[Event, ...]) -> tuple[Event, ...]:
+    """The latest runs, and the latest of those that changed the verdict. The page holds no more."""
+    turns = (new for new, old in pairwise(history) if new.verdict != old.verdict)
+    kept = {*history[:_LATEST_EVENTS], *islice(turns, _LATEST_EVENTS)}
+    return tuple(event for event in history if event in kept)
 
 
 def _marks() -> dict[str, Any]:

@@ -1,24 +1,38 @@
 """Sets out each cell's work, and does it in a built environment."""
 
+import dataclasses
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from torchproof._errors import InputError
+from torchproof._knowledge.faults import host_findings
 from torchproof._lock.plan import Plan
 from torchproof._model.cell import Cell
 from torchproof._model.config import Config, Request
 from torchproof._model.host import Environment, Host
 from torchproof._model.lock import Lock
-from torchproof._model.result import CellResult, Finding, ProbeResult, evidence_of, verdict_of
+from torchproof._model.result import (
+    COMMAND,
+    CellResult,
+    Finding,
+    ProbeResult,
+    evidence_of,
+    verdict_of,
+)
 from torchproof._probing.running import ExchangeFolder, probe_variables, run_probes
 from torchproof._probing.selection import command_probe, select_probes
 from torchproof._probing.standalone.built_in import EXCHANGE, Probe
+from torchproof._probing.standalone.machine import encodable
+from torchproof._run.fingerprints import conditions, project_state
+from torchproof._store.copies import remove_bytecode
 from torchproof._system.files import cache_dir, shown, work_dir
 from torchproof._system.redact import publishable
+from torchproof._system.shell import command_line
+from torchproof._table.blame import as_it_counts
 
 Probes = dict[tuple[str, ...] | None, tuple[Probe, ...]]  # by the names that a config lists
 Record = Callable[[Host, CellResult], None]
@@ -32,6 +46,8 @@ class CellJob:
     probes: tuple[Probe, ...]
     exchange: ExchangeFolder
     timeout: float | None
+    conditions: str = ""
+    project: str = ""  # its state
     known: dict[str, ProbeResult] = field(default_factory=dict)  # these need not run again
     known_findings: tuple[Finding, ...] = ()
     known_host: Host | None = None  # where they were seen
@@ -41,12 +57,12 @@ class CellJob:
         return [probe for probe in self.probes if probe.name not in self.known]
 
     @property
-    def runs_users_code(self) -> bool:
-        return any(not probe.builtin for probe in self.due)
+    def users_checks(self) -> list[Probe]:
+        return [probe for probe in self.due if not probe.builtin]
 
     def result(self, fresh: Sequence[ProbeResult] = ()) -> CellResult:
         seen = self.known | {probe.name: probe for probe in fresh}
-        probes = tuple(seen[probe.name] for probe in self.probes)
+        probes = tuple(self._labelled(probe, seen[probe.name]) for probe in self.probes)
         verdict = verdict_of(probes)
         return CellResult(
             self.lock.cell.id,
@@ -57,6 +73,8 @@ class CellJob:
             self.known_findings if verdict == "fail" else (),
             self.lock.cell,
             self.lock.packages,
+            omitted=tuple(map(str, self.lock.omitted)),
+            conditions=self.conditions,
         )
 
     def not_done(self, error: Exception) -> CellResult:
@@ -65,6 +83,12 @@ class CellJob:
         cause = publishable(str(error), _own_places())
         errors = [ProbeResult(probe.name, "error", 0.0, cause, probe.version) for probe in self.due]
         return replace(self.result(errors), note=cause)
+
+    def _labelled(self, probe: Probe, result: ProbeResult) -> ProbeResult:
+        if probe.builtin:
+            return result
+        text = encodable(command_line(probe.argv)) if probe.name == COMMAND else ""
+        return replace(result, command=publishable(text, _own_places()), project=self.project)
 
 
 def probes_by_names(config: Config, requests: Iterable[Request], command: Sequence[str]) -> Probes:
@@ -83,7 +107,13 @@ def probes_by_names(config: Config, requests: Iterable[Request], command: Sequen
 
 def jobs_for(plan: Plan, locks: Iterable[Lock], command: Sequence[str]) -> list[CellJob]:
     probes = probes_by_names(plan.config, plan.cells.values(), command)
-    return [_job(plan, lock, probes[plan.cells[lock.cell].probes]) for lock in locks]
+    jobs = [_job(plan, lock, probes[plan.cells[lock.cell].probes]) for lock in locks]
+    project = project_state(plan.config) if any(job.users_checks for job in jobs) else ""
+    here = {python: conditions(python) for python in {job.lock.cell.python for job in jobs}}
+    return [
+        dataclasses.replace(job, conditions=here[job.lock.cell.python], project=project)
+        for job in jobs
+    ]
 
 
 def _job(plan: Plan, lock: Lock, probes: tuple[Probe, ...]) -> CellJob:
@@ -105,13 +135,31 @@ def not_run(cell: Cell, lock: Lock | None, why: str) -> CellResult:
 
 
 def probe_cell(
-    job: CellJob, environment: Environment, copy: Environment | None, host: Host
+    job: CellJob, environment: Environment, copies: Iterator[Environment], host: Host
 ) -> CellResult:
-    """Users' probes and commands run in `copy`, so that they can't spoil the shared one."""
-    fresh: list[ProbeResult] = []
-    for where, builtin in ((environment, True), (copy, False)):
-        if where and (probes := [probe for probe in job.due if probe.builtin == builtin]):
-            fresh += run_probes(
+    """Each of the user's checks runs in the next of `copies`, so that none can spoil another."""
+    fresh = _probe(job, [probe for probe in job.due if probe.builtin], environment, host)
+    for check, copy in zip(job.users_checks, copies, strict=False):
+        fresh += _probe(job, [check], copy, host, environment)
+    result = job.result(fresh)
+    if result.verdict == "fail":
+        from torchproof._doctor.examination import diagnose  # slow to import; most cells pass
+
+        found = diagnose(environment, host, result.probes, probe_variables(environment, scrub=True))
+    else:
+        found = tuple(host_findings(result.probes))
+    findings = tuple(_for_a_cell(each, environment) for each in found)
+    return as_it_counts(replace(result, findings=findings))
+
+
+def _probe(
+    job: CellJob, probes: list[Probe], where: Environment, host: Host, *origins: Environment
+) -> list[ProbeResult]:
+    """Damaged bytecode is removed, from what `where` was copied from too, and costs one retry."""
+
+    def run() -> list[ProbeResult]:
+        return list(
+            run_probes(
                 probes,
                 where,
                 host,
@@ -119,14 +167,17 @@ def probe_cell(
                 timeout=job.timeout,
                 exchange=job.exchange,
                 on_result=_show_progress,
+                cell=True,
             )
-    result = job.result(fresh)
-    if result.verdict != "fail":
-        return result
-    from torchproof._doctor.examination import diagnose  # slow to import, and most cells pass
+        )
 
-    found = diagnose(environment, host, result.probes, probe_variables(environment, scrub=True))
-    return replace(result, findings=tuple(_for_a_cell(each, environment) for each in found))
+    results = run() if probes else []
+    if not any(finding.id == "damaged-cache" for finding in host_findings(results)):
+        return results
+    log.warning("%s has damaged bytecode, which is compiled again", job.lock.cell.id)
+    for environment in (where, *origins):
+        remove_bytecode(environment)
+    return run()
 
 
 def _for_a_cell(finding: Finding, environment: Environment) -> Finding:

@@ -2,15 +2,16 @@
 
 import contextlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from concurrent.futures import Future
 
 from torchproof._errors import ToolError
 from torchproof._model.host import Environment, Host
+from torchproof._model.lock import Lock
 from torchproof._model.result import CellResult
 from torchproof._run.cell_job import CellJob, Record, probe_cell
 from torchproof._store.store import Store
-from torchproof._system import process
+from torchproof._system import disk, process
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +30,7 @@ def run_here(jobs: Sequence[CellJob], store: Store, host: Host, finished: Record
         for number, job in enumerate(jobs):
             try:
                 environment = builds.pop(number).result() if number in builds else build(number)
-                if number and jobs[number - 1].runs_users_code and not store.is_intact(environment):
+                if number and jobs[number - 1].users_checks and not store.is_intact(environment):
                     leases[number].close()
                     environment = build(number)
                 if number + 1 < len(jobs) and store.fits_beside(jobs[number + 1].lock):
@@ -43,7 +44,17 @@ def run_here(jobs: Sequence[CellJob], store: Store, host: Host, finished: Record
 
 
 def _probe(job: CellJob, environment: Environment, store: Store, host: Host) -> CellResult:
-    if not job.runs_users_code:
-        return probe_cell(job, environment, None, host)
-    with store.private_copy(environment) as copy:
-        return probe_cell(job, environment, copy, host)
+    with contextlib.closing(_untouched_copies(job.lock, environment, store)) as copies:
+        return probe_cell(job, environment, copies, host)
+
+
+def _untouched_copies(lock: Lock, environment: Environment, store: Store) -> Generator[Environment]:
+    """One copy serves until a check writes to it. That may have reached the original too."""
+    with contextlib.ExitStack() as leases:
+        while True:
+            with store.private_copy(environment) as copy:
+                fingerprint = disk.fingerprint(copy.root)
+                yield copy
+                while disk.fingerprint(copy.root) == fingerprint:
+                    yield copy
+            environment = leases.enter_context(store.lease(lock))

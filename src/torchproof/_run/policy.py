@@ -1,14 +1,17 @@
 """Decides what a config's `fail-on` and `require` make of results: for `run`, CI and JUnit."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
 
 from torchproof._errors import ExitCode
 from torchproof._model.config import Config, FailOn, Require
 from torchproof._model.result import FAILURES, CellResult, Run, strength
-from torchproof._table.diff import Change
+from torchproof._records.runs import unread_files
+from torchproof._table.diff import regressions, unjudged
 
-Ground = Literal["failed", "untested", "weak"]
+Ground = Literal["failed", "partial", "untested", "weak", "unjudged"]
 
 
 class Complaint(NamedTuple):
@@ -26,16 +29,23 @@ def failure_code(fail_on: FailOn, *, regressed: bool) -> ExitCode:
     return ExitCode.PROBLEM_FOUND if counts else ExitCode.OK
 
 
-def judge(config: Config, runs: Sequence[Run], changes: Iterable[Change]) -> list[Complaint]:
-    """`changes` are those from the earlier runs to these."""
-    return [*_failures(config.fail_on, runs, changes), *shortfalls(runs, config.require)]
+def judge(config: Config, runs: Sequence[Run], earlier: Sequence[Run]) -> list[Complaint]:
+    complaints = list(shortfalls(runs, config.require, config.fail_on))
+    for run in runs:
+        complaints += _failures(config, run, earlier)
+    return complaints
 
 
-def shortfalls(runs: Sequence[Run], require: Require) -> Iterator[Complaint]:
+def shortfalls(
+    runs: Sequence[Run], require: Require, fail_on: FailOn = "failure"
+) -> Iterator[Complaint]:
     """What was not tested, or not as required. Any one of the runs may give the evidence."""
     best: dict[str, tuple[Run, CellResult]] = {}
-    for run, result in _results(runs):
-        errors = [f"{p.name}: {p.reason}" for p in result.probes if p.outcome == "error"]
+    for run, result in ((each, result) for each in runs for result in each.cells):
+        if result.omitted:
+            text = f"its lock is partial: {'; '.join(result.omitted)}"
+            yield Complaint("partial", run, result.id, text, failure_code(fail_on, regressed=False))
+        errors = [f"{p.label}: {p.reason}" for p in result.probes if p.outcome == "error"]
         if errors or result.verdict == "untested":
             text = result.note or "; ".join(errors) or "no probe ran"
             yield Complaint("untested", run, result.id, text, ExitCode.COULD_NOT_WORK)
@@ -49,15 +59,15 @@ def shortfalls(runs: Sequence[Run], require: Require) -> Iterator[Complaint]:
             yield Complaint("weak", run, result.id, text, ExitCode.COULD_NOT_WORK)
 
 
-def _failures(
-    fail_on: FailOn, runs: Sequence[Run], changes: Iterable[Change]
-) -> Iterator[Complaint]:
-    regressed = {change.id for change in changes if change.kind == "regression"}
-    for run, result in _results(runs):
-        if failed := [probe.name for probe in result.probes if probe.outcome in FAILURES]:
-            code = failure_code(fail_on, regressed=result.id in regressed)
-            yield Complaint("failed", run, result.id, ", ".join(failed), code)
-
-
-def _results(runs: Sequence[Run]) -> Iterator[tuple[Run, CellResult]]:
-    return ((run, result) for run in runs for result in run.cells)
+def _failures(config: Config, run: Run, earlier: Sequence[Run]) -> Iterator[Complaint]:
+    failing = replace(run, cells=tuple(result for result in run.cells if result.verdict == "fail"))
+    regressed, doubts = set[str](), {}
+    if failing.cells and config.fail_on == "regression":
+        regressed = regressions(earlier, failing)
+        doubts = unjudged(failing, unread_files(config.reports, earlier))
+    for result in failing.cells:
+        failed = ", ".join(probe.label for probe in result.probes if probe.outcome in FAILURES)
+        code = failure_code(config.fail_on, regressed=result.id in regressed)
+        yield Complaint("failed", run, result.id, failed, code)
+        if result.id in doubts.keys() - regressed:
+            yield Complaint("unjudged", run, result.id, doubts[result.id], ExitCode.COULD_NOT_WORK)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -15,8 +15,8 @@ from torchproof._run.cell_job import CellJob
 
 
 class Recorder:
-    def __init__(self, reports: Path, origin: str) -> None:
-        self._reports, self._origin = reports, origin
+    def __init__(self, reports: Path, origin: str, earlier: Sequence[Run]) -> None:
+        self._reports, self._origin, self._earlier = reports, origin, earlier
         self.runs: dict[str, Run] = {}
         self.paths: dict[Path, None] = {}
         self.results: dict[str, tuple[Host, CellResult]] = {}
@@ -32,7 +32,7 @@ class Recorder:
 
     def record(self, host: Host, result: CellResult) -> None:
         """A later result for a cell replaces its earlier one in the same run."""
-        run = self.runs.get(host.id) or new_run(host, self._origin)
+        run = self.runs.get(host.id) or new_run(host, self._origin, self._earlier)
         cells = {cell.id: cell for cell in run.cells} | {result.id: result}
         self.runs[host.id] = run = replace(run, cells=tuple(cells.values()))
         self.paths[write_run(self._reports, run)] = None
@@ -52,6 +52,7 @@ class EarlierResults:
 
     def applied_to(self, job: CellJob) -> CellJob:
         seen = self._seen[job.lock.cell.id, job.lock.digest]
+        seen = [(host, result) for host, result in seen if result.conditions == job.conditions]
         if not seen:
             return job
         # A job that was lost is filed under the host that submitted it, and proves nothing.
@@ -59,7 +60,7 @@ class EarlierResults:
         results = [result for where, result in seen if where == host]
         latest = {probe.name: probe for result in results for probe in result.probes}
         known = {
-            probe.name: replace(latest[probe.name], reused=True)
+            probe.name: replace(latest[probe.name], reused=True, repeats=0)
             for probe in job.probes
             if probe.name in latest and _still_holds(latest[probe.name], probe, job)
         }
@@ -68,7 +69,7 @@ class EarlierResults:
             known = {}  # the others may have been skipped on its word
         elif due - {EXCHANGE}:
             known.pop(IMPORT, None)  # it tells which of the others can run
-        findings = results[-1].findings
+        findings = next((r.findings for r in reversed(results) if r.verdict == "fail"), ())
         return dataclasses.replace(job, known=known, known_findings=findings, known_host=host)
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,15 +17,15 @@ from torchproof._model.lock import Lock
 from torchproof._model.result import CellResult, Run
 from torchproof._probing.host import detect_host
 from torchproof._probing.standalone.built_in import EXCHANGE
-from torchproof._records.runs import new_run, read_runs
+from torchproof._records.runs import new_run
 from torchproof._report.report import write_report
 from torchproof._run.cell_job import CellJob, Record, jobs_for, not_run, probes_by_names
 from torchproof._run.here import run_here
-from torchproof._run.policy import judge
+from torchproof._run.policy import Complaint, judge
 from torchproof._run.results import EarlierResults, Recorder, unread_peers
 from torchproof._run.selection import choose_cells, locks_for_run, plan_for_run
 from torchproof._store.store import Store
-from torchproof._table.diff import compare
+from torchproof._table.history import condensed_runs
 
 Executor = Callable[[Sequence[CellJob], Store, Host, Record], None]
 
@@ -48,11 +48,11 @@ class RunOutcome:
     paths: list[Path]
     exit_code: ExitCode
     remarks: list[str]  # why the exit code is not what the verdicts alone would give
+    complaints: list[Complaint]
 
 
 def run_matrix(config: Config, options: RunOptions) -> RunOutcome:
     probes_by_names(config, config.requests, options.command)  # refused before any download
-    earlier = read_runs(config.reports, set_aside_damaged=True)
     host = detect_host()
     store = Store(mirrors_to_build_from(config), disk_budget=config.disk_budget)
     with store.in_use():
@@ -60,13 +60,13 @@ def run_matrix(config: Config, options: RunOptions) -> RunOutcome:
         plan = plan_for_run(config, locked=options.locked)
         cells = choose_cells(plan, options.only, options.shard)
         locks = locks_for_run(plan, cells, locked=options.locked)
+        earlier = condensed_runs(config.reports, _runnable(locks, host), set_aside_damaged=True)
         jobs = jobs_for(plan, _runnable(locks, host), options.command)
         jobs = _without_known(jobs, earlier, origin, host, options)
-        recorder = _execute(jobs, executor, store, host, Recorder(config.reports, origin))
+        recorder = _execute(jobs, executor, store, host, Recorder(config.reports, origin, earlier))
     _update_table(config, locks, recorder)
     run = _whole_run(jobs, locks, recorder, host, origin)
-    code, remarks = _exit(plan, locks, run, earlier)
-    return RunOutcome(run, list(recorder.paths), code, remarks)
+    return _judged(plan, locks, run, earlier, list(recorder.paths))
 
 
 def _executor(config: Config, store: Store, *, slurm: bool) -> tuple[Executor, str]:
@@ -136,22 +136,30 @@ def _left_out(locked: Locked) -> CellResult:
     return not_run(locked.cell, locked.lock, why)
 
 
-def _exit(
-    plan: Plan, locks: Sequence[Locked], run: Run, earlier: Sequence[Run]
-) -> tuple[ExitCode, list[str]]:
-    """The exit code, with the reasons for it that the verdicts don't show."""
-    config, runnable = plan.config, {lock.cell for lock in _runnable(locks, run.host)}
-    tried = replace(run, cells=tuple(result for result in run.cells if result.cell in runnable))
-    changes = compare(earlier, tried) if config.fail_on == "regression" else []
-    complaints, remarks = judge(config, [tried], changes), []
-    codes = [complaint.code for complaint in complaints]
-    if ExitCode.OK in codes and ExitCode.PROBLEM_FOUND not in codes:
-        remarks.append(f'No failure here counts under fail-on = "{config.fail_on}".')
-    if weak := sum(complaint.ground == "weak" for complaint in complaints):
-        less = f"{weak} of {len(tried.cells)} cells have less"
-        remarks.append(f'The config requires "{config.require}" evidence, and {less}.')
-    if run.cells and all(result.cell.platform != run.host.platform for result in run.cells):
+def _judged(
+    plan: Plan, locks: Sequence[Locked], run: Run, earlier: Sequence[Run], paths: list[Path]
+) -> RunOutcome:
+    config = plan.config
+    here = replace(run, cells=tuple(r for r in run.cells if r.cell.platform == run.host.platform))
+    # A cell with no lock has its error's own exit code.
+    complaints = judge(
+        config, [replace(here, cells=tuple(r for r in here.cells if r.lock_digest))], earlier
+    )
+    errors = [*plan.failures, *(each.error for each in locks if each.error)]
+    codes = [*(each.code for each in complaints), *(error.exit_code for error in errors)]
+    remarks = list(_remarks(config, complaints, len(here.cells)))
+    if run.cells and not here.cells:
         codes.append(ExitCode.COULD_NOT_WORK)
         remarks.append(f"No cell is for {run.host.platform}, so nothing could run here.")
-    errors = [*plan.failures, *(each.error for each in locks if each.error)]
-    return worst([*codes, *(error.exit_code for error in errors)]), remarks
+    return RunOutcome(run, paths, worst(codes), remarks, complaints)
+
+
+def _remarks(config: Config, complaints: Sequence[Complaint], cells: int) -> Iterator[str]:
+    yield from (f"{c.cell}: {c.text}" for c in complaints if c.ground in ("partial", "unjudged"))
+    if {c.code for c in complaints if c.ground in ("failed", "partial", "unjudged")} == {
+        ExitCode.OK
+    }:
+        yield f'No failure here counts under fail-on = "{config.fail_on}".'
+    if weak := sum(complaint.ground == "weak" for complaint in complaints):
+        less = f"{weak} of {cells} cells have less"
+        yield f'The config requires "{config.require}" evidence, and {less}.'

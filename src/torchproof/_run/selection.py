@@ -61,8 +61,6 @@ def locks_for_run(plan: Plan, cells: Sequence[Cell], *, locked: bool) -> list[Lo
         for note in result.remarks if result.written else ():
             level = logging.WARNING if note.concern else logging.INFO
             log.log(level, "%s: %s", result.cell.id, note.concern or note)
-        if result.lock and result.lock.omitted and not result.written:
-            log.warning("%s has a partial lock; its header says what it lacks", result.cell.id)
     return results
 
 

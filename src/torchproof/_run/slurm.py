@@ -88,10 +88,10 @@ class SlurmExecutor:
     ) -> None:
         try:
             with contextlib.ExitStack() as held:
-                environment, copy = held.enter_context(store.lease(job.lock)), None
-                if any(not probe.builtin for probe in job.probes):
-                    copy = held.enter_context(store.private_copy(environment))
-                submitted = self._queue.submit(_on_the_node, job, environment, copy)
+                environment = held.enter_context(store.lease(job.lock))
+                checks = [probe for probe in job.probes if not probe.builtin]
+                copies = [held.enter_context(store.private_copy(environment)) for _ in checks]
+                submitted = self._queue.submit(_on_the_node, job, environment, copies)
                 running[submitted.job_id] = _Submitted(job, submitted, held.pop_all())
         except (ToolError, OSError) as error:
             finished(job.known_host or host, job.not_done(error))
@@ -115,14 +115,14 @@ def _collect(submitted: _Submitted, state: str, host: Host, finished: Record) ->
 
 
 def _on_the_node(
-    job: CellJob, environment: Environment, copy: Environment | None
+    job: CellJob, environment: Environment, copies: list[Environment]
 ) -> tuple[Host, CellResult]:
     # submitit ignores SIGTERM, and would go on to record the probes that Slurm killed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     host = detect_host()
     if host != job.known_host:
         job = dataclasses.replace(job, known={})
-    return host, probe_cell(job, environment, copy, host)
+    return host, probe_cell(job, environment, iter(copies), host)
 
 
 class Queue:

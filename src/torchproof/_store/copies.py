@@ -16,6 +16,7 @@ from torchproof._model.config import Mirrors
 from torchproof._model.host import Environment
 from torchproof._store import install_wheels
 from torchproof._system import disk, process
+from torchproof._system.files import store_dir
 
 HUGE_BYTES = 64_000_000
 
@@ -82,6 +83,14 @@ def add_pip(environment: Environment, mirrors: Mirrors) -> None:
     pip = Path(os.fsdecode(bytes.fromhex(found[0]))) if found else "pip"
     if not install_wheels.install_unshared(environment.python, pip, mirrors):
         log.warning("pip could not be added to the environment; commands run without it")
+
+
+def remove_bytecode(environment: Environment) -> None:
+    """Fingerprints leave it out, since Python writes it. That of a Python we fetched goes too."""
+    base = environment.python.resolve().parents[1]
+    for root in {environment.root, *([base] if base.is_relative_to(store_dir().resolve()) else [])}:
+        for folder in list(root.rglob(disk.BYTECODE)):
+            disk.remove_tree(folder)
 
 
 def _is_shared(name: str, status: os.stat_result) -> bool:

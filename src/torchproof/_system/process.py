@@ -25,6 +25,7 @@ FIRST_NOTICE_SECONDS = 10.0
 
 _POLL_SECONDS = 0.2
 _NOTICE_SECONDS = 60.0
+_PAUSE_SECONDS = 2  # a poll that takes longer was not running
 
 _cancelled = threading.Event()
 
@@ -42,6 +43,7 @@ class Finished:
     seconds: float
     timed_out: bool = False
     orphans: int = 0  # children that outlived it and were killed
+    suspended: bool = False  # it, or this process, was stopped meanwhile
 
     @property
     def ok(self) -> bool:
@@ -108,14 +110,15 @@ def run(
             raise ToolError(f"can't start {argv[0]}: {error.strerror}") from error
         stdout, stderr = _Output(child.stdout, keep), _Output(child.stderr, keep)
         try:
-            timed_out = not _wait(child, None if timeout is None else started + timeout)
+            timed_out, suspended = _wait(child, timeout)
             seconds = time.monotonic() - started
             if timed_out and on_timeout:
                 on_timeout(_tree(child, marker))
         finally:
             killed = _kill_tree(child, marker)
     outlived = 0 if timed_out else killed
-    return Finished(child.returncode, stdout.text(), stderr.text(), seconds, timed_out, outlived)
+    output = stdout.text(), stderr.text()
+    return Finished(child.returncode, *output, seconds, timed_out, outlived, suspended)
 
 
 @contextlib.contextmanager
@@ -146,16 +149,30 @@ def raise_if_cancelled() -> None:
         raise KeyboardInterrupt
 
 
-def _wait(child: "subprocess.Popen[bytes]", deadline: float | None) -> bool:
+def _wait(child: "subprocess.Popen[bytes]", seconds_left: float | None) -> tuple[bool, bool]:
+    """Whether time ran out, and whether the job was suspended. Our own pauses cost no time."""
     # A blocked thread notices the exit at once; Popen.wait(timeout) would poll for it.
     waiter = threading.Thread(target=child.wait, daemon=True)
     waiter.start()
+    suspended, last = False, time.monotonic()
     while waiter.is_alive():
         raise_if_cancelled()
-        if deadline is not None and time.monotonic() > deadline:
-            return False
+        if seconds_left is not None and seconds_left < 0:
+            return True, suspended
         waiter.join(_POLL_SECONDS)
-    return True
+        step, last = time.monotonic() - last, time.monotonic()
+        suspended |= step > _PAUSE_SECONDS or _is_stopped(child)
+        if seconds_left is not None and step <= _PAUSE_SECONDS:
+            seconds_left -= step
+    return False, suspended
+
+
+def _is_stopped(child: "subprocess.Popen[bytes]") -> bool:
+    with contextlib.suppress(psutil.Error):
+        return (
+            child.returncode is None and psutil.Process(child.pid).status() == psutil.STATUS_STOPPED
+        )
+    return False
 
 
 def _tree(child: "subprocess.Popen[bytes]", marker: str) -> list[psutil.Process]:

@@ -13,9 +13,18 @@ from torchproof._config.load import load_config
 from torchproof._errors import InputError
 from torchproof._model.cell import Cell
 from torchproof._model.lock import Move, package_moves
-from torchproof._model.result import FAILURES, CellResult, Outcome, ProbeResult, Run, Verdict
-from torchproof._records.runs import read_run, read_runs
+from torchproof._model.result import (
+    COMMAND,
+    FAILURES,
+    CellResult,
+    Outcome,
+    ProbeResult,
+    Run,
+    Verdict,
+)
+from torchproof._records.runs import read_run, read_runs, unread_files
 from torchproof._system.files import shown
+from torchproof._table.blame import as_it_counts
 from torchproof._table.merge import Recorded, by_cell, is_repeat, is_verdict
 
 # Worst first.
@@ -29,6 +38,7 @@ class ProbeChange(Struct, frozen=True):
     old: Outcome | None
     new: Outcome
     reason: str
+    command: str = ""
 
 
 class Change(Struct, frozen=True):
@@ -41,10 +51,11 @@ class Change(Struct, frozen=True):
     packages: tuple[Move, ...] = ()
 
 
-def diff_newest(config: Path | None) -> tuple[Run, list[Change]]:
-    """The newest run, against each cell's latest earlier result."""
-    *earlier, newest = _recorded(config)
-    return newest, compare(earlier, newest)
+def diff_newest(config: Path | None) -> tuple[Run, list[Change], dict[str, str]]:
+    """The newest run against each cell's latest earlier result, and the cells left unjudged."""
+    *earlier, newest = runs = _recorded(config)
+    unread = unread_files(load_config(config).reports, runs)
+    return newest, compare(earlier, newest), unjudged(newest, unread)
 
 
 def diff_named(old: str, new: str, config: Path | None) -> tuple[Run, list[Change]]:
@@ -96,6 +107,31 @@ def compare(old: Sequence[Run], new: Run) -> list[Change]:
     return sorted(filter(None, changes), key=lambda c: (get_args(Kind).index(c.kind), c.id))
 
 
+def regressions(old: Sequence[Run], new: Run) -> set[str]:
+    """The cells that `new` shows to have regressed. A rerun that ran nothing repeats the answer."""
+    found = {change.id for change in compare(old, new) if change.kind == "regression"}
+    earlier = by_cell(old)
+    for result in new.cells:
+        copied = {p.check for p in result.probes if p.reused and p.outcome in FAILURES}
+        for seen in reversed(earlier.get(result.id, []) if copied else []):
+            made = [p for p in seen.result.probes if p.check in copied and not p.reused]
+            if made and seen.run.origin == new.origin:
+                before = old[: [run.id for run in old].index(seen.run.id)]
+                then = compare(before, replace(seen.run, cells=(seen.result,)))
+                if not made[0].repeats and any(change.kind == "regression" for change in then):
+                    found.add(result.id)
+                break
+    return found
+
+
+def unjudged(new: Run, unread: Sequence[Path]) -> dict[str, str]:
+    """Why nobody can tell whether these failing cells regressed: a run that can't be read."""
+    failing = (result.id for result in map(as_it_counts, new.cells) if result.verdict == "fail")
+    names = ", ".join(map(shown, unread))
+    why = f"it fails, and its baseline may be in {names}: restore or delete what can't be read"
+    return dict.fromkeys(failing, why) if unread else {}
+
+
 def _series(cell: Cell) -> tuple[str, ...]:
     """What stays when `latest` moves: a new release may bring a new CUDA too."""
     return cell.python, str(cell.platform), cell.source, cell.name
@@ -119,17 +155,21 @@ def _comparable(results: list[Recorded], now: Recorded) -> list[Recorded]:
 
 def _change(before: list[Recorded], now: Recorded) -> Change | None:
     last, result = before[-1].result, now.result
-    known = {p.name: (p, seen) for seen in before for p in seen.result.probes if is_verdict(p)}
+    known = {p.check: (p, seen) for seen in before for p in seen.result.probes if is_verdict(p)}
     outcomes = {name: probe.outcome for name, (probe, _) in known.items()}
     # A probe that is new to the cell matters only if it went wrong.
     moved = [
         probe
         for probe in result.probes
-        if probe.outcome not in ("skipped", outcomes.get(probe.name, "pass"))
+        if probe.outcome not in ("skipped", outcomes.get(probe.check, "pass"))
     ]
-    unexplained = {p.name for p in moved if p.name in known and _same_trial(*known[p.name], p, now)}
+    unexplained = {
+        p.label for p in moved if p.check in known and _same_trial(*known[p.check], p, now)
+    }
     packages = _moves(last, result)
     kind, summary = _judge(last, result, moved, outcomes, unexplained)
+    if kind == "changed" and not (moved or packages) and _only_unasked(last, result):
+        return None
     # A runner that has lost its GPU still passes, and proves less.
     ran = {probe.name for probe in last.probes if is_verdict(probe)}
     if dropped := [p for p in result.probes if p.outcome == "skipped" and p.name in ran]:
@@ -141,23 +181,33 @@ def _change(before: list[Recorded], now: Recorded) -> Change | None:
         return None
     if before[-1].host != now.host:
         summary += "; the earlier result is from another host"
-    probes = tuple(ProbeChange(p.name, outcomes.get(p.name), p.outcome, p.reason) for p in moved)
+    probes = tuple(
+        ProbeChange(p.name, outcomes.get(p.check), p.outcome, p.reason, p.command) for p in moved
+    )
     return Change(kind, result.id, summary, last.verdict, result.verdict, probes, packages)
+
+
+def _only_unasked(last: CellResult, result: CellResult) -> bool:
+    """Whether the verdict turned only because the command that failed was not run this time."""
+    asked = {probe.check for probe in result.probes if is_verdict(probe)}
+    failed = [probe for probe in last.probes if probe.outcome in FAILURES]
+    unasked = all(probe.name == COMMAND and probe.check not in asked for probe in failed)
+    return result.verdict == "pass" and bool(failed) and unasked
 
 
 def _judge(
     last: CellResult,
     result: CellResult,
     moved: list[ProbeResult],
-    outcomes: dict[str, Outcome],
+    outcomes: dict[tuple[str, str], Outcome],
     unexplained: set[str],
 ) -> tuple[Kind, str]:
     broke = [
-        probe.name
+        probe.label
         for probe in moved
-        if probe.outcome in FAILURES and outcomes.get(probe.name, last.verdict) == "pass"
+        if probe.outcome in FAILURES and outcomes.get(probe.check, last.verdict) == "pass"
     ]
-    mended = [probe.name for probe in moved if probe.outcome == "pass"]
+    mended = [probe.label for probe in moved if probe.outcome == "pass"]
     if broke:
         flaky = ", with the same lock, probe and host" if unexplained >= set(broke) else ""
         return "regression", f"now fails {', '.join(broke)}{flaky}"
@@ -193,7 +243,7 @@ def _new_cell(result: CellResult, series: list[CellResult], releases: set[Versio
         summary,
         None,
         result.verdict,
-        tuple(ProbeChange(probe.name, None, probe.outcome, probe.reason) for probe in failures),
+        tuple(ProbeChange(p.name, None, p.outcome, p.reason, p.command) for p in failures),
         _moves(previous, result) if previous and released else (),
     )
 

@@ -4,23 +4,33 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from torchproof._index.settings import pytorch_url
+from torchproof._knowledge.gpu_fit import CudaBuild, build_of
 from torchproof._model.build import BuildFacts
 from torchproof._model.cell import Absent, Cell
 from torchproof._model.config import Mirrors
+from torchproof._model.host import Host
 from torchproof._model.lock import Lock
 from torchproof._model.result import FAILURES, Evidence, Run, strength
 from torchproof._model.table import TABLE_FORMAT, Build, Entry, Event, Observation, State, Table
+from torchproof._model.variant import variant_of_cuda
 from torchproof._records.facts import read_facts
 from torchproof._records.plans import read_all_plans
-from torchproof._records.runs import read_runs
+from torchproof._records.runs import is_ahead, read_runs
+from torchproof._table.blame import unsuited_part
 from torchproof._table.checkpoints import checkpoint_grid
+from torchproof._table.history import condensed_runs
 from torchproof._table.install import install_command
 from torchproof._table.merge import Recorded, by_cell, observe, standing_of
 
 
-def load_table(locks: Sequence[Lock], envs: Path, reports: Path, mirrors: Mirrors) -> Table:
+def load_table(
+    locks: Sequence[Lock], envs: Path, reports: Path, mirrors: Mirrors, *, condensed: bool = False
+) -> Table:
+    """With `condensed`, the cost doesn't grow with the runs, and cells' histories have gaps."""
+    runs = condensed_runs(reports, locks) if condensed else read_runs(reports)
     by_wheel = read_facts(reports)
     facts = {
         lock.cell.id: by_wheel[pin.hashes[0]]
@@ -30,7 +40,7 @@ def load_table(locks: Sequence[Lock], envs: Path, reports: Path, mirrors: Mirror
     }
     answers = [answer for plan in read_all_plans(envs) for answer in plan.answers.values()]
     absent = [absent for answer in answers for absent in answer.absent]
-    return fold(locks, read_runs(reports), facts, absent, pytorch_url(mirrors))
+    return fold(locks, runs, facts, absent, pytorch_url(mirrors))
 
 
 class _Imported(msgspec.Struct):
@@ -65,7 +75,7 @@ def fold(
     ]
     return Table(
         TABLE_FORMAT,
-        max((seen.day for seen in everything), default=None),
+        max((seen.day for seen in everything if not is_ahead(seen.run)), default=None),
         dict(sorted({seen.host: seen.run.host for seen in everything}.items())),
         tuple(sorted(entries.values(), key=lambda entry: entry.cell.sort_key, reverse=True)),
         _no_build(absent, [lock.cell for lock in locks]),
@@ -77,16 +87,27 @@ def evidence_without_runs(build: Build | None) -> Evidence:
     return "inspected" if build and build.source == "inspected" else "locked"
 
 
+def cuda_build(cell: Cell, build: Build | None) -> CudaBuild | None:
+    """The build's own word outranks its name: a CUDA index also holds stray CPU wheels."""
+    if not build:
+        return build_of(cell)
+    if not build.has_cuda or not (cuda := build.cuda or cell.cuda):
+        return None
+    return CudaBuild(variant_of_cuda(cuda).version, cell.os, build.archs or ())
+
+
 def _entry(lock: Lock, results: list[Recorded], facts: BuildFacts | None, install: str) -> Entry:
     digest = lock.digest
-    observations = observe(results, digest)
     build = _build(facts, [seen for seen in results if standing_of(seen, digest) == "current"])
-    decided = [o for o in observations if o.standing == "current" and o.verdict != "untested"]
+    hosts, cuda = {seen.host: seen.run.host for seen in results}, cuda_build(lock.cell, build)
+    observations = tuple(_with_scope(o, hosts[o.host], cuda) for o in observe(results, digest))
+    counted = (o for o in observations if o.standing == "current" and not o.unsuited)
+    decided = [o for o in counted if o.verdict != "untested"]
     evidence = max([evidence_without_runs(build), *(o.evidence for o in decided)], key=strength)
     return Entry(
         lock.cell.id,
         lock.cell,
-        state=_failure(decided) or evidence,
+        state=_failure(decided) or ("partial" if lock.omitted else evidence),
         evidence=evidence,
         lock_digest=digest,
         install=install,
@@ -97,6 +118,15 @@ def _entry(lock: Lock, results: list[Recorded], facts: BuildFacts | None, instal
         observations=observations,
         history=_history(results),
     )
+
+
+def _with_scope(seen: Observation, host: Host, build: CudaBuild | None) -> Observation:
+    failed = [check.name for check in seen.checks if check.outcome in FAILURES]
+    if not failed or not (part := unsuited_part(failed, seen.findings, host, build)):
+        return seen
+    what = "GPU" if part == "gpu" else "driver"
+    note = f"The build can't use this host's {what}, so this counts only for such a {what}."
+    return replace(seen, unsuited=part, note=seen.note or note)
 
 
 def _unlocked(results: list[Recorded]) -> Entry:
@@ -151,7 +181,7 @@ def _history(results: list[Recorded]) -> tuple[Event, ...]:
             seen.host,
             seen.result.lock_digest,
             seen.result.verdict,
-            tuple(probe.name for probe in seen.result.probes if probe.outcome in FAILURES),
+            tuple(probe.label for probe in seen.result.probes if probe.outcome in FAILURES),
         )
         for seen in reversed(results)
         if not seen.result.probes or not all(probe.reused for probe in seen.result.probes)

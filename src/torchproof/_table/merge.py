@@ -6,15 +6,19 @@ from datetime import date, timezone
 from typing import NamedTuple
 
 from torchproof._model.result import (
+    COMMAND,
     FAILURES,
     CellResult,
     Finding,
+    Outcome,
     ProbeResult,
     Run,
     evidence_of,
     verdict_of,
 )
 from torchproof._model.table import Check, Observation, Standing
+from torchproof._records.runs import in_order
+from torchproof._table.blame import as_it_counts
 
 MAX_LOG_CHARACTERS = 6000  # the whole log stays in the run
 
@@ -35,10 +39,10 @@ def by_cell(runs: Iterable[Run]) -> dict[str, list[Recorded]]:
     """Oldest first, whatever the order of the runs and however often one is given."""
     fullest = {run.id: run for run in sorted(runs, key=lambda run: len(run.cells))}
     cells = defaultdict(list)
-    for run in sorted(fullest.values(), key=lambda run: (run.started, run.id)):
+    for run in in_order(fullest.values()):
         host = run.host.id
         for result in run.cells:
-            cells[result.id].append(Recorded(run, host, result))
+            cells[result.id].append(Recorded(run, host, as_it_counts(result)))
     return dict(cells)
 
 
@@ -47,13 +51,17 @@ def is_verdict(probe: ProbeResult) -> bool:
 
 
 def is_repeat(one: ProbeResult, other: ProbeResult) -> bool:
-    """Whether both asked the same: `checkpoint-exchange` asks more as more cells save files."""
+    """Whether both asked the same of the same code, so that only chance can part them."""
+    if one.name == COMMAND and not one.project:  # nothing tells what it ran on
+        return one is other
+    asked = ((probe.version, probe.project, peers_of(probe)) for probe in (one, other))
+    return len(set(asked)) == 1
 
-    def peers(probe: ProbeResult) -> set[str]:
-        loaded = probe.details.get("loaded")
-        return set(loaded) if isinstance(loaded, dict) else set()
 
-    return one.version == other.version and peers(one) == peers(other)
+def peers_of(probe: ProbeResult) -> frozenset[str]:
+    """`checkpoint-exchange` asks more as more cells save files."""
+    loaded = probe.details.get("loaded")
+    return frozenset(loaded if isinstance(loaded, dict) else ())
 
 
 def standing_of(seen: Recorded, digest: str | None) -> Standing:
@@ -77,7 +85,7 @@ def _observation(standing: Standing, results: list[Recorded]) -> Observation:
     attempts = defaultdict(list)
     for seen in results:
         for probe in seen.result.probes:
-            attempts[probe.name].append(probe)
+            attempts[probe.check].append(probe)
     merged = [_merge(probes) for probes in attempts.values()]
     probes = [probe for probe, _ in merged]
     failures = [probe for probe in probes if probe.outcome in FAILURES]
@@ -104,12 +112,19 @@ def _observation(standing: Standing, results: list[Recorded]) -> Observation:
 
 
 def _merge(attempts: list[ProbeResult]) -> tuple[ProbeResult, Check]:
-    """The attempt that stands. Among those of the latest probe version, a failure does."""
+    """The attempt that stands, among those of the latest version of a probe.
+
+    A failure does, since the lock may fail so again. But a project changes: there the latest does.
+    """
     verdicts = [probe for probe in attempts if is_verdict(probe)]
     alike = [probe for probe in verdicts if probe.version == verdicts[-1].version]
-    probe = ([p for p in alike if p.outcome in FAILURES] or alike or attempts)[-1]
+    of_project = alike and (alike[-1].project or alike[-1].name == COMMAND)
+    failures = [] if of_project else [probe for probe in alike if probe.outcome in FAILURES]
+    probe = (failures or alike or attempts)[-1]
     repeats = [other for other in alike if is_repeat(other, probe)]
-    counts = Counter(other.outcome for other in repeats if not other.reused)
+    counts = Counter[Outcome]()
+    for other in (other for other in repeats if not other.reused):
+        counts[other.outcome] += 1 + other.repeats
     # A copy adds nothing, unless the run that it was copied from is gone.
     counts.update({other.outcome for other in repeats} - set(counts))
     went_wrong = probe.outcome not in ("pass", "skipped")
@@ -120,6 +135,7 @@ def _merge(attempts: list[ProbeResult]) -> tuple[ProbeResult, Check]:
         probe.gpus_used,
         dict(sorted(counts.items())) if len(counts) > 1 else {},
         probe.log[-MAX_LOG_CHARACTERS:] if went_wrong else "",
+        probe.command,
     )
 
 

@@ -1,12 +1,15 @@
 """`torchproof diff`."""
 
 import argparse
+import logging
 
 from torchproof._cli.options import add_config, add_json
 from torchproof._cli.output import print_json, printable
-from torchproof._errors import ExitCode, InputError, problem_if
+from torchproof._errors import ExitCode, InputError, problem_if, worst
 from torchproof._report.changes import changes_as_markdown, changes_as_text
 from torchproof._table.diff import diff_named, diff_newest
+
+log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,8 +30,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> ExitCode:
     if args.json and args.markdown:
         raise InputError("--json and --markdown exclude each other", remedy="Give one of them.")
+    doubts: dict[str, str] = {}
     if args.old is None:
-        run, changes = diff_newest(args.config)
+        run, changes, doubts = diff_newest(args.config)
     elif args.new is None:
         raise InputError("OLD needs NEW", remedy="Name two runs, or none for the newest.")
     else:
@@ -39,4 +43,6 @@ def execute(args: argparse.Namespace) -> ExitCode:
         words = changes_as_markdown if args.markdown else changes_as_text
         print(printable(words(changes, run.id)))
     regressed = any(change.kind == "regression" for change in changes)
-    return problem_if(regressed)
+    for cell, why in () if regressed else doubts.items():
+        log.error("%s: %s", cell, why)
+    return worst([problem_if(regressed), ExitCode.COULD_NOT_WORK if doubts else ExitCode.OK])

@@ -25,7 +25,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_config(parser)
     options.add_json(parser)
     add = parser.add_argument
-    add("--check", action="store_true", help="write nothing; exit 1 if a lock is missing or stale")
+    add(
+        "--check",
+        action="store_true",
+        help="write nothing; exit 1 on a missing, stale or partial lock",
+    )
     add("--upgrade", action="store_true", help="plan and resolve anew, and print what moved")
     add("--as-of", type=options.iso_date, metavar="DATE", help="use no release after this day")
     add("--locker", choices=("uv", "pip-tools", "conda-lock"), help="default: uv for wheels")
@@ -93,14 +97,23 @@ def report_check(plan: Plan, *, as_json: bool) -> ExitCode:
     problems += map(_unplanned, plan.unanswered)
     if not states and not problems:
         problems.append("the plan has no cells")
+    partial = [
+        f"{state.cell.id}: its lock is partial: {reason}"
+        for state in states
+        if state.lock and not state.problem
+        for reason in state.lock.omitted
+    ]
     if as_json:
         cells = [_describe(s.lock, s.path) for s in states if s.lock and not s.problem]
-        print_json({"cells": cells, "notes": problems})
+        print_json({"cells": cells, "notes": [*problems, *partial]})
     elif problems:
-        print("\n".join([*problems, "Run `torchproof lock` to bring the locks up to date."]))
+        print(
+            "\n".join([*partial, *problems, "Run `torchproof lock` to bring the locks up to date."])
+        )
     else:
-        print(f"{counted(len(states), 'lock')} checked: all match their inputs.")
-    return problem_if(problems)
+        checked = f"{counted(len(states), 'lock')} checked: all match their inputs."
+        print("\n".join([checked, *partial]))
+    return problem_if(problems or partial)
 
 
 def _unplanned(request: Request) -> str:

@@ -9,7 +9,6 @@ from torchproof._cli.output import print_json
 from torchproof._config.load import load_config
 from torchproof._errors import ExitCode
 from torchproof._report.junit import format_junit, remove_old_junit
-from torchproof._run.policy import shortfalls
 from torchproof._run.run import RunOptions, run_matrix
 from torchproof._system.files import write_atomic
 
@@ -35,7 +34,11 @@ def execute(args: argparse.Namespace) -> ExitCode:
     chosen = RunOptions(args.only, args.shard, args.force, args.locked, args.command, slurm)
     outcome = run_matrix(config, chosen)
     if args.junit:
-        lacking = {each.cell: each.text for each in shortfalls([outcome.run], config.require)}
+        lacking = {
+            each.cell: each.text
+            for each in outcome.complaints
+            if each.ground != "failed" and each.code
+        }
         write_atomic(args.junit, format_junit(outcome.run, lacking))
     if args.json:
         print_json(outcome.run)

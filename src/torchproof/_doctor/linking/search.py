@@ -67,7 +67,7 @@ class LinuxSearch:
                 yield Candidate(_expand(folder, chain[-1]) / name, "LD_LIBRARY_PATH")
         for folder in asking.binary.runpath:
             yield Candidate(_expand(folder, asking) / name, "RUNPATH")
-        for path in _system_cache().get(name, ()):
+        for path in system_cache().get(name, ()):
             yield Candidate(path, "the system cache")
         for folder in ("/lib64", "/usr/lib64", "/lib", "/usr/lib"):
             yield Candidate(Path(folder, name), SYSTEM_FOLDERS)
@@ -150,7 +150,7 @@ def _expand(text: str, library: Library) -> Path:
 
 
 @cache
-def _system_cache() -> dict[str, list[Path]]:
+def system_cache() -> dict[str, list[Path]]:
     ldconfig = shutil.which("ldconfig", path="/sbin:/usr/sbin") or shutil.which("ldconfig")
     listing = process.run([ldconfig, "-p"], timeout=60).stdout if ldconfig else ""
     found: dict[str, list[Path]] = {}

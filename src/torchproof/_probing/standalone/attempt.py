@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from torchproof._probing.standalone import judging
 from torchproof._probing.standalone.built_in import EXCHANGE, IMPORT, Probe, unmet_need
+from torchproof._probing.standalone.host_faults import host_fault
 from torchproof._probing.standalone.judging import Ended
 from torchproof._probing.standalone.machine import encodable
 from torchproof._system.programs import find_program
@@ -22,7 +23,7 @@ from torchproof._system.redact import hide_secrets, publishable
 
 # Workers talk over Unix sockets in the temporary folder, and a socket's path holds 104 bytes.
 _LONGEST_TEMP_PATH = 32
-_FULL_DISK_BYTES = 4 * 2**20
+_OUTSIDER = ".torchproof-outsider"  # probes/_startup writes it
 
 
 class CannotStartError(OSError):
@@ -41,6 +42,7 @@ class Bench(NamedTuple):
     places: Mapping[Path, str] | None  # labels for folders; None keeps the real paths
     # Takes the command, variables, folder and timeout. It may raise CannotStartError.
     launch: Callable[[Sequence[str], Mapping[str, str], Path, float], Ended]
+    cell_root: Path | None = None  # set where a check must use this environment's Python
 
 
 class Attempted(NamedTuple):
@@ -114,8 +116,13 @@ def _attempt_in(folder: Path, probe: Probe, bench: Bench) -> Attempted:
         if outcome == "fail":
             report["details"] = {"exit_code": ended.returncode}
     went_well = outcome in ("pass", "skipped")
-    if not went_well and shutil.disk_usage(bench.scratch).free < _FULL_DISK_BYTES:
-        outcome, reason = "error", f"the disk of the temporary folder is full ({reason})"
+    fault, why = ("", "") if went_well else host_fault(ended, reason, probe.builtin, {cwd, folder})
+    if fault:
+        outcome, reason = "error", f"{why} ({reason})"
+        report["details"] = {**report.get("details", {}), "host_fault": fault}
+    elif (folder / _OUTSIDER).exists():
+        outsider = (folder / _OUTSIDER).read_text("utf-8", "replace")
+        outcome, reason = "error", clean(_from_outside(outsider))
     return Attempted(
         probe.name,
         outcome,
@@ -145,12 +152,17 @@ def _variables(folder: Path, probe: Probe, bench: Bench, timeout: float) -> dict
         variables["TORCHPROOF_RESULT"] = str(folder / "result.json")
         variables["TORCHPROOF_TIMEOUT"] = str(timeout)
         variables["TORCHPROOF_BYTECODE"] = str(bench.scratch / "bytecode")
+    hooked = {}
     if bench.python.suffix.lower() == ".exe":
         # Windows has no signal that asks for a stack, so each Python sets an alarm of its own.
-        hook = str(bench.probes_folder / "_windows")
-        variables["PYTHONPATH"] = os.pathsep.join(filter(None, [hook, variables.get("PYTHONPATH")]))
-        variables["TORCHPROOF_STACK_AT"] = str(time.time() + timeout - min(2, timeout / 4))
-    return variables
+        hooked["TORCHPROOF_STACK_AT"] = str(time.time() + timeout - min(2, timeout / 4))
+    if bench.cell_root and not probe.builtin:
+        hooked["TORCHPROOF_CELL"] = str(bench.cell_root)
+        hooked["TORCHPROOF_OUTSIDER"] = str(folder / _OUTSIDER)
+    if hooked:
+        hook = str(bench.probes_folder / "_startup")
+        hooked["PYTHONPATH"] = os.pathsep.join(filter(None, [hook, variables.get("PYTHONPATH")]))
+    return {**variables, **hooked}
 
 
 def _program(name: str, bench: Bench, cwd: Path) -> str:
@@ -158,13 +170,40 @@ def _program(name: str, bench: Bench, cwd: Path) -> str:
     if re.fullmatch(r"(?i)python3?(\.exe)?", name):
         return str(bench.python)
     if os.path.dirname(name):
-        return find_program(name, [str(cwd)]) or str(cwd / name)
-    found = find_program(name, os.get_exec_path(bench.variables))
-    if found is None:
+        found = find_program(name, [str(cwd)]) or str(cwd / name)
+    else:
+        found = find_program(name, os.get_exec_path(bench.variables)) or ""
+    if not found:
         raise CannotStartError(
             f"can't start {name}: it is neither in the environment nor on the PATH"
         )
+    if (
+        bench.cell_root
+        and bench.cell_root not in Path(found).parents
+        and _has_own_python(Path(found))
+    ):
+        raise CannotStartError(_from_outside(found))
     return found
+
+
+def _has_own_python(program: Path) -> bool:
+    """Whether it is a Python, or starts one by its path. `env python` would find the cell's."""
+    if re.fullmatch(r"(?i)python[\d.]*(\.exe)?", program.name) or program.parent.name == "shims":
+        return program.parent.name != "shims" or "pyenv" in str(program)
+    if program.suffix.lower() == ".exe":
+        return program.parent.name.lower() == "scripts"
+    with contextlib.suppress(OSError), program.open("rb") as file:
+        # For a long path, installers write a shell script whose second line starts the Python.
+        return bool(re.match(rb"#!(.*\n'''exec')?.*/(python|pypy)[\d.]*\b(?!/)", file.read(2048)))
+    return False
+
+
+def _from_outside(program: str) -> str:
+    name = re.sub(r"(?i)\.exe$", "", os.path.basename(program))
+    remedy = f'Add it to the config, under [matrix]: requirements = ["{name}"]'
+    if re.fullmatch(r"(?i)python[\d.]*|.*\.py", name):
+        remedy = "Run it with plain `python`, which is the cell's."
+    return f"{program} uses a Python from outside the cell, so it would not test the cell. {remedy}"
 
 
 def _cleaner(probe: Probe, bench: Bench, folder: Path) -> Callable[[str], str]:

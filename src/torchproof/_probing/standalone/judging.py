@@ -36,6 +36,7 @@ class Ended(NamedTuple):
     output: str
     seconds: float
     timed_out: bool = False
+    suspended: bool = False
 
 
 def judge_users(ended: Ended, timeout: float) -> tuple[str, str]:

@@ -40,7 +40,7 @@ def launch(argv: Sequence[str], variables: Mapping[str, str], cwd: Path, timeout
             _kill_tree(child)
     reader.join(5)
     text = output.decode(errors="replace").replace("\r\n", "\n")
-    return Ended(child.returncode, text, seconds, timed_out)
+    return Ended(child.returncode, text, seconds, timed_out, suspended=seconds > timeout + 2)
 
 
 def _drain(pipe: IO[bytes], output: bytearray) -> None:

@@ -50,6 +50,8 @@ function openCell(id) {
         (entry.history ?? []).map((event) => past(event, entry)),
         "plain",
       ),
+      facts.earlier[id] &&
+        el("p", { class: "quiet" }, `And ${facts.earlier[id]} more, which are in table.json.`),
     ),
   );
   keepInUrl({ cell: id });
@@ -80,7 +82,7 @@ const finding = (found) =>
     found.command && command(found.command),
   );
 
-function check({ name, outcome, reason, flaky, log }) {
+function check({ name, command, outcome, reason, flaky, log }) {
   const tally =
     flaky &&
     Object.entries(flaky)
@@ -90,7 +92,7 @@ function check({ name, outcome, reason, flaky, log }) {
   return el(
     "tr",
     {},
-    el("th", { scope: "row" }, name),
+    el("th", { scope: "row" }, command ? `${name} (${command})` : name),
     el(
       "td",
       { class: `outcome ${outcome}` },

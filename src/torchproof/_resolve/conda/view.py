@@ -88,7 +88,7 @@ def fetch_view(url: str, subdir: str, names: Iterable[str], as_of: date | None) 
     channels, wanted = [Channel(url)], sorted(set(names))
     subdirs = [Subdir(subdir), Subdir("noarch")]
     try:
-        found = conda.wait(lambda: conda.gateway(url).query(channels, subdirs, wanted))
+        found = conda.wait(lambda: conda.gateway(url).query(channels, subdirs, wanted), url)
     except GatewayError as error:
         raise conda.unreachable(url, error) from None
     records = (record for records in found for record in records)

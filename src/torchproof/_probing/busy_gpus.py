@@ -1,0 +1,77 @@
+"""Says who else holds the memory of the GPUs that this process may use, and waits for them."""
+
+import contextlib
+import logging
+import os
+import re
+import time
+from typing import Any
+
+import psutil
+
+from torchproof._probing.host import nvml_cards
+from torchproof._probing.standalone.machine import visible_cards
+from torchproof._system import process
+
+PATIENCE_SECONDS = 30.0
+_POLL_SECONDS = 1.0
+_REFUSED = re.compile(r"(?i)out of memory|busy or unavailable|_ALLOC_FAILED|_NOT_INITIALIZED")
+
+log = logging.getLogger(__name__)
+
+
+class BusyGpus:
+    """One environment's probes share one wait."""
+
+    def __init__(self) -> None:
+        self._deadline: float | None = None
+
+    def wait(self, output: str) -> str | None:
+        """After a failure with this output: who holds a GPU still, or "" once they have let go.
+
+        None where no busy GPU is the cause.
+        """
+        if not _REFUSED.search(output) or not (holders := _holders()):
+            return None
+        if self._deadline is None:
+            log.info("waiting up to %g s for a busy GPU: %s", PATIENCE_SECONDS, holders)
+            self._deadline = time.monotonic() + PATIENCE_SECONDS
+        while holders and time.monotonic() < self._deadline:
+            process.raise_if_cancelled()
+            time.sleep(_POLL_SECONDS)
+            holders = _holders()
+        return holders
+
+
+def _holders() -> str:
+    import pynvml
+
+    with contextlib.suppress(pynvml.NVMLError):
+        pynvml.nvmlInit()
+        try:
+            handles = dict(nvml_cards(pynvml))
+            visible = visible_cards(list(handles), os.environ)
+            return "; ".join(filter(None, (_held(pynvml, c.name, handles[c]) for c in visible)))
+        finally:
+            pynvml.nvmlShutdown()
+    return ""
+
+
+def _held(nvml: Any, name: str, handle: object) -> str:
+    memory, users, exclusive = nvml.nvmlDeviceGetMemoryInfo(handle), [], False
+    with contextlib.suppress(nvml.NVMLError):  # a container may not see other processes
+        users = nvml.nvmlDeviceGetComputeRunningProcesses(handle)
+        exclusive = nvml.nvmlDeviceGetComputeMode(handle) != nvml.NVML_COMPUTEMODE_DEFAULT
+    if memory.free > memory.total / 2 and not (exclusive and users):
+        return ""
+    who = ", ".join(map(_described, users)) or "processes that can't be seen from here"
+    return f"{name} has {memory.free >> 20} of {memory.total >> 20} MiB free, and is held by {who}"
+
+
+def _described(user: Any) -> str:
+    name = "process"
+    with contextlib.suppress(psutil.Error):
+        name = psutil.Process(user.pid).name()
+    return f"{name} {user.pid}" + (
+        f" ({user.usedGpuMemory >> 20} MiB)" if user.usedGpuMemory else ""
+    )

@@ -1,0 +1,92 @@
+"""A condensed history gives what all the runs give, at a cost that doesn't grow with them."""
+
+import shutil
+
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from support.tables import CPU_HOST, gpu_host, lock, probe, result, run, table_of
+from torchproof._pick.fit import guide
+from torchproof._records.runs import write_run
+from torchproof._report.site import site_files
+from torchproof._table import history
+from torchproof._table.diff import compare
+from torchproof._table.history import condensed_runs
+
+LOCKS = [lock(lib=str(number)) for number in range(5)]
+OUTCOMES = st.sampled_from(["pass", "pass", "fail", "error", "skipped"])
+NIGHTS = st.tuples(
+    st.sampled_from(LOCKS),
+    st.sampled_from([CPU_HOST, gpu_host("8.6")]),
+    OUTCOMES,
+    OUTCOMES,
+    st.sampled_from(["a", "b"]),
+)
+
+
+def night(day, of, host=CPU_HOST, built_in="pass", own="pass", command="a"):
+    checks = probe("numpy", built_in), probe("command", own, version=command, project=str(day // 3))
+    return run(day, result(of, *checks), host=host)
+
+
+def seen(locks, runs):
+    def unordered(observation):
+        return replace(observation, checks=sorted(observation.checks, key=repr))
+
+    (entry,) = table_of(locks, runs).cells
+    return entry.state, list(map(unordered, entry.observations))
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(NIGHTS, min_size=1, max_size=25), st.sampled_from(LOCKS), st.randoms())
+def test_the_table_is_the_same_however_runs_arrive_and_locks_return(tmp_path, nights, now, random):
+    shutil.rmtree(tmp_path / "runs", ignore_errors=True)
+    runs = [night(day, *facts) for day, facts in enumerate(nights, start=1)]
+    for each in random.sample(runs, len(runs)):
+        write_run(tmp_path, each)
+        if random.random() < 0.3:
+            condensed_runs(tmp_path, [random.choice(LOCKS)])
+    assert seen([now], condensed_runs(tmp_path, [now])) == seen([now], runs)
+
+
+def test_a_year_condenses_to_a_few_results_and_is_read_once(tmp_path, monkeypatch):
+    locks = [lock(lib=str(day // 7)) for day in range(365)]
+    for day, of in enumerate(locks):
+        write_run(tmp_path, night(day - 400, of))
+    assert sum(len(each.cells) for each in condensed_runs(tmp_path, locks[-1:])) == 2
+    read, reader = [], history.read_if_sound
+    monkeypatch.setattr(history, "read_if_sound", lambda p, **o: read.append(p) or reader(p, **o))
+    failing = night(1, locks[-1], built_in="fail")
+    before = condensed_runs(tmp_path, locks[-1:])
+    assert [change.kind for change in compare(before, failing)] == ["regression"]
+    path = write_run(tmp_path, failing)
+    condensed_runs(tmp_path, locks[-1:])
+    assert read == [path]
+
+
+def test_a_deleted_run_is_forgotten(tmp_path):
+    write_run(tmp_path, night(1, LOCKS[0]))
+    path = write_run(tmp_path, night(2, LOCKS[0], built_in="fail"))
+    assert seen(LOCKS[:1], condensed_runs(tmp_path, LOCKS[:1]))[0] == "flaky"
+    path.unlink()
+    assert seen(LOCKS[:1], condensed_runs(tmp_path, LOCKS[:1]))[0] == "cpu"
+
+
+def test_a_misdated_run_keeps_its_place_once_its_date_has_passed(tmp_path):
+    misdated, earlier = night(8, LOCKS[0], own="fail"), night(6, LOCKS[0], own="fail")
+    later = replace(night(7, LOCKS[0]), follows=(misdated.id,))
+    for each in (earlier, misdated, later):
+        write_run(tmp_path, each)
+        condensed = condensed_runs(tmp_path, LOCKS[:1])
+    assert seen(LOCKS[:1], condensed) == seen(LOCKS[:1], [earlier, misdated, later])
+    assert seen(LOCKS[:1], condensed)[0] == "cpu"
+
+
+def test_the_page_holds_only_the_telling_part_of_a_long_history():
+    runs = [night(day - 400, LOCKS[0], own="fail" if day == 100 else "pass") for day in range(365)]
+    table = table_of(LOCKS[:1], runs)
+    files = site_files(table, guide(table), {})
+    shown = [day for day, each in enumerate(runs) if each.id.encode() in files["index.html"]]
+    assert shown == [100, 101, *range(355, 365)]
+    assert all(each.id.encode() in files["table.json"] for each in runs)
