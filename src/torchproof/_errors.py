@@ -14,7 +14,7 @@ class ExitCode(IntEnum):
 
 
 class TorchproofError(Exception):
-    """Printed as `where: cause` and a remedy, with no traceback."""
+    """An expected failure, printed as `where: cause` and a remedy, with no traceback."""
 
     exit_code = ExitCode.COULD_NOT_WORK
 
@@ -62,7 +62,7 @@ def problem_if(found: object) -> ExitCode:
 
 
 def worst(codes: Iterable[ExitCode]) -> ExitCode:
-    """Bad input first; then a real finding, which stands whatever else could not be done."""
+    """The code that wins: bad input, then a finding, which stands whatever could not be done."""
     order = (ExitCode.BAD_INPUT, ExitCode.PROBLEM_FOUND, ExitCode.COULD_NOT_WORK)
     present = set(codes)
     return next((code for code in order if code in present), ExitCode.OK)

@@ -160,7 +160,7 @@ def _by_release(
 
 
 def _settled(scope: Scope, request: Request, as_of: date | None) -> tuple[Request, str]:
-    """With the Python and source fixed, which must not move during a search; and its torch."""
+    """The request with its Python and source fixed for the whole search, and its torch."""
     answer = Sources(scope.config, as_of=as_of).answer(request)
     if not answer.cells:
         raise InputError(
@@ -189,7 +189,7 @@ def _releases(scope: Scope, request: Request, named: Sequence[str | None]) -> li
 def _between(
     releases: list[str], good: str | None, bad: str | None, torches: Sequence[str], request: Request
 ) -> list[str]:
-    """Where the config's own releases leave nothing to search, the index's ends are taken."""
+    """The releases to search. Where the config's own leave none, the index's ends are taken."""
 
     def named(flag: str, wanted: str) -> int:
         if found := _matching(releases, wanted):

@@ -21,7 +21,7 @@ from torchproof._model.lock import Move
 
 
 def bisect_dates(good_day: date, bad_day: date, test: Tester) -> Conclusion:
-    """A day stands for the environment that a fresh install gave at its end, in UTC."""
+    """Finds the first bad day. A day stands for what a fresh install gave at its end, in UTC."""
     last = _end(bad_day, "--bad", test)
     if last.mark == "good":
         summary = f"The command passes as of {bad_day}, so there is no break to look for."
@@ -74,7 +74,7 @@ class Culprit(NamedTuple):
 
 
 def find_culprit(changes: Sequence[Move], first: Point, last: Point, test: Tester) -> Culprit:
-    """`first` is the first bad day, and `last` the day that the user called bad."""
+    # `first` is the first bad day, and `last` the day that the user called bad.
     # A package comes or goes only because another changed, and only a version can be pinned.
     moved = [change for change in changes if change.old and change.new not in (None, change.old)]
     if not moved:
@@ -96,7 +96,7 @@ def find_culprit(changes: Sequence[Move], first: Point, last: Point, test: Teste
 
 
 def _narrow(moved: Sequence[Move], first: Point, test: Tester) -> Sequence[Move]:
-    """Hold all back, then fewer and fewer: the one whose release fails the command is it."""
+    """Finds the move that fails the command, by holding all back, then fewer and fewer."""
     # torch is let go last, since its companions and libraries can only move with it.
     order = sorted(moved, key=lambda change: change.name not in TORCH_NAMES)
     holds = tuple((change.name, f"=={_public(change.old)}") for change in order)

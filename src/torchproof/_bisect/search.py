@@ -27,7 +27,7 @@ def find_boundary(
     test: Callable[[Item], Mark],
     alike: Callable[[Item, Item], bool] = lambda *_: False,
 ) -> Boundary[Item]:
-    """The first point is known to be good and the last to be bad; none is tested twice.
+    """Finds where good turns bad. The first point is good, the last bad; none is tested twice.
 
     Points between two skipped ones that are `alike` are skipped without a test.
     """
@@ -108,7 +108,10 @@ def changes_between(good: Trial, bad: Trial) -> tuple[Move, ...]:
 
 
 def bisect_releases(releases: Sequence[str], test: Tester) -> Conclusion:
-    """`releases` go from old to new. An end that can't be tested gives way to its neighbour."""
+    """Finds the first bad one of `releases`, which go from old to new.
+
+    An end that can't be tested gives way to its neighbour.
+    """
     points = [Point(torch=release) for release in releases]
     newest = _first_testable(reversed(points), test)
     if newest is None:

@@ -34,7 +34,10 @@ log = logging.getLogger(__name__)
 
 
 class Trials:
-    """A failure of the network, the disk or a tool is raised: it is never a trial's result."""
+    """Tries a command at points.
+
+    A failure of the network, the disk or a tool is raised: it is never a trial's result.
+    """
 
     def __init__(self, config: Config, request: Request, command: Sequence[str]) -> None:
         self.done: dict[Point, Trial] = {}
@@ -101,7 +104,10 @@ class Trials:
         )
 
     def _newly_omitted(self, lock: Lock) -> list[Note]:
-        """A package that only some locks lack would fail the command, and be no one's release."""
+        """What this lock lacks and the first had.
+
+        A package that only some locks lack would fail the command, and be no one's release.
+        """
         if self._first_lock is None:
             self._first_lock = lock
             for reason in lock.omitted:

@@ -44,7 +44,7 @@ class Offer(Struct, frozen=True):
 
 class Catalog:
     def __init__(self, mirrors: Mirrors, *, refresh: bool = False, dated: bool = False) -> None:
-        """`dated` promises that each offer's upload time is that of its release."""
+        # `dated` promises that each offer's upload time is that of its release.
         self._mirrors, self._refresh, self._dated = mirrors, refresh, dated
         self._files = functools.cache(self._find_files)
         self._offers: dict[tuple[object, ...], list[Offer]] = {}
@@ -157,7 +157,7 @@ def dated_like(files: list[DistFile], pypi_files: list[DistFile]) -> list[DistFi
 
 
 def variant_in_address(file: DistFile) -> str | None:
-    """None for an untagged wheel: one in a CUDA folder can be a CPU build, so it must be read."""
+    # None for an untagged wheel: one in a CUDA folder can be a CPU build, so it must be read.
     version = file_version(file)
     return version.local if version else None
 

@@ -32,7 +32,7 @@ class Planner:
         self._everywhere = functools.cache(self._find_everywhere)
 
     def answer(self, request: Request) -> Answer:
-        """With no Python asked for: this one if it has a build, else the newest that has."""
+        """The cells for a request. With no Python: this one if it has a build, else the newest."""
         if request.python:
             return self._answer(request, request.python)
         source, cuda = request.source or "pypi", request.cuda or "all"
@@ -73,7 +73,7 @@ class Planner:
     def _groups(
         self, torch: str, newest_only: bool, source: Source, cuda: str, here: _OffersByRelease
     ) -> list[list[Version]]:
-        """Each group of releases, newest first, gives one torch."""
+        """The groups of releases, newest first, that each give one torch."""
         if is_exact(torch):
             return [[Version(torch)]]
         wanted = SpecifierSet("" if torch == "latest" else torch)

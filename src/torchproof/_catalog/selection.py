@@ -51,7 +51,7 @@ def shard(cells: Iterable[Cell], number: int, count: int) -> list[Cell]:
 
 
 def _downloads(cell: Cell) -> tuple[str, str, Version, Version]:
-    """All Pythons of one build need the same CUDA libraries."""
+    """What sets a cell's large downloads. All Pythons of a build share its CUDA libraries."""
     return str(cell.platform), cell.source, Version(cell.cuda or "0"), Version(cell.torch)
 
 

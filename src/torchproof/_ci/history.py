@@ -55,7 +55,7 @@ class CarriedFiles:
 
 
 def latest_commit() -> str | None:
-    """None before the first run. A shallow clone can't tell that from a branch it didn't fetch."""
+    # None before the first run. A shallow clone can't tell that from a branch it didn't fetch.
     if _git("rev-parse", "--is-shallow-repository", "--show-cdup") != "false":
         cause = "the history needs a full clone, and this is shallow or not its root"
         raise InputError(cause, remedy="Check out with `fetch-depth: 0`, and run from the root.")

@@ -90,7 +90,7 @@ def _restore(
 
 
 def _handed_in(job: Job) -> Iterator[Run]:
-    """A file that is no whole run leaves its cells unreported, which the summary then says."""
+    """A shard's runs. A file that is no whole run leaves its cells unreported in the summary."""
     for path in sorted((RESULTS / job.name / "runs").glob("*.json")):
         try:
             run = read_run(path)
@@ -125,7 +125,7 @@ def _gaps(job: Job, runs: Sequence[Run]) -> Iterator[SummaryLine]:
 
 
 def _changes(earlier: Sequence[Run], runs: Sequence[Run]) -> Iterator[Change]:
-    """Like hosts' shards are compared as one run, since each comparison reads all the history."""
+    """What changed. Like hosts' shards are joined, since each comparison reads all the history."""
     by_host = defaultdict(list)
     for run in runs:
         by_host[run.host.id].append(run)

@@ -77,7 +77,7 @@ def read_runners(gpu_runners: str) -> list[Runner]:
 
 
 def fan_out(cells: Mapping[str, Sequence[Cell]], runners: Sequence[Runner]) -> list[Job]:
-    """`cells` are by config. Jobs grow beyond CELLS_A_JOB where there would be too many."""
+    """Shares out `cells`, by config, as jobs. Too many jobs make each exceed CELLS_A_JOB."""
     lots = [
         (config, runner, taken)
         for config, of_config in cells.items()

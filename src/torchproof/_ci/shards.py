@@ -53,7 +53,7 @@ def plan_schedule(paths: Sequence[Path | None], gpu_runners: str) -> Schedule:
 
 
 def _relock(name: str, config: Config) -> list[SummaryLine]:
-    """One config's trouble stops no other."""
+    # One config's trouble stops no other.
     try:
         plan = make_plan(config, anew=True)
         results = _upgrade(plan)
@@ -81,7 +81,10 @@ def _upgrade(plan: Plan) -> list[Locked]:
 
 
 def _status(config: Config, result: Locked, error: TorchproofError) -> ExitCode:
-    """A conflict is the cell's failure, and a regression if the cell could be locked before."""
+    """The exit code for a failure to lock.
+
+    A conflict is the cell's failure, and a regression if the cell could be locked before.
+    """
     if error.exit_code == ExitCode.COULD_NOT_WORK:
         return error.exit_code
     counts = failure_code(config.fail_on, regressed=result.path.exists()) != ExitCode.OK
@@ -95,7 +98,7 @@ def _remark(subject: str, error: TorchproofError, code: ExitCode) -> SummaryLine
 
 
 def _locked_cells(config: Config) -> list[Cell]:
-    """Also those whose lock could not be renewed, while it still matches its inputs."""
+    """The cells whose lock matches its inputs, also where it could not be renewed."""
     try:
         cells = stored_plan(config).cells.items()
         return [cell for cell, request in cells if not lock_state(config, cell, request).problem]
@@ -104,7 +107,7 @@ def _locked_cells(config: Config) -> list[Cell]:
 
 
 def run_job(name: str) -> tuple[RunOutcome, Config]:
-    """Results go straight to the folder that is uploaded, so a shard that is killed keeps them."""
+    # Results go straight to the folder that is uploaded, so a shard that is killed keeps them.
     jobs = {job.name: job for job in read_schedule().jobs}
     if name not in jobs:
         raise InputError(f'no job is called "{name}"', remedy=suggest(name, jobs))

@@ -44,7 +44,7 @@ def write_workflow(config_paths: Sequence[Path], files: Sequence[Path]) -> Writt
 
 
 def _repository_root() -> Path:
-    """GitHub looks for workflows only there."""
+    # GitHub looks for workflows only there.
     here = Path.cwd()
     return next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
 

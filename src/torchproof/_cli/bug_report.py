@@ -103,7 +103,7 @@ def _sections(checkup: Checkup) -> Iterator[str]:
 
 
 def _block(lines: Iterable[str]) -> str:
-    """Fenced, so that no path or error text is read as markup."""
+    """A fenced block, so that no path or error text is read as markup."""
     text = printable("\n".join(lines))
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}text\n{text}\n{fence}\n"

@@ -68,7 +68,7 @@ def _execute(arguments: list[str]) -> int:
 
 
 def build_parser(wanted: Sequence[str] = ()) -> argparse.ArgumentParser:
-    """Only the wanted commands' modules are imported."""
+    # Only the wanted commands' modules are imported.
     parser = argparse.ArgumentParser(
         prog="torchproof",
         description="Lock, build and probe PyTorch environments.",

@@ -22,7 +22,7 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]
 
 
 def print_json(content: Any) -> None:
-    """`content` is a dict or a model value. ASCII only, so that any console carries it."""
+    # `content` is a dict or a model value. ASCII only, so that any console carries it.
     fields = msgspec.to_builtins(content, enc_hook=str)
     print(json.dumps({"format": JSON_FORMAT, **fields}, indent=2))
 

@@ -131,5 +131,5 @@ def print_probes(results: Sequence[ProbeResult]) -> None:
 
 
 def one_line(text: str) -> str:
-    """Safe for a terminal: what a probe printed can hold escape codes."""
+    """The text on one line and safe for a terminal: a probe's output can hold escape codes."""
     return printable(" ".join(text.split()))

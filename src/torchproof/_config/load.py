@@ -188,7 +188,7 @@ def config_from_flags(
     output: Path | None,
     mirrors: Mirrors,
 ) -> Config:
-    """The first file plays the config's part: it owns the locks."""
+    # The first file plays the config's part: it owns the locks.
     paths = tuple(Path(os.path.abspath(file)) for file in files)
     envs = Path(os.path.abspath(output or "envs"))
     if envs.exists() and not envs.is_dir():

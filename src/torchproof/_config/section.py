@@ -52,7 +52,7 @@ class Section:
         )
 
     def allow(self, keys: Collection[str], elsewhere: dict[str, str] | None = None) -> None:
-        """`elsewhere` says where keys belong that are known, but not in this table."""
+        """Refuses other keys. `elsewhere` says where those belong that another table knows."""
         for key in self.values:
             if key not in keys:
                 home = (elsewhere or {}).get(key)
@@ -116,7 +116,7 @@ class Section:
         return f"{self.path}.{key}" if self.path else key
 
     def _line_of(self, key: str) -> int | None:
-        """Best effort: tomllib keeps no positions."""
+        # Best effort: tomllib keeps no positions.
         current, seen = "", -1
         for number, line in enumerate(self.lines, start=1):
             if header := re.match(r"\s*\[\[?\s*([\w.-]+)\s*\]", line):

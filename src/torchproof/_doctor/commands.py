@@ -53,7 +53,7 @@ class Commands:
         return self._line(uv, "pip", verb, "--python", str(self.python), *arguments)
 
     def adapt(self, command: str) -> str:
-        """A log's remedy says `python -m pip`, which may not be this environment's installer."""
+        """Rewrites a remedy's `python -m pip` for this environment's installer."""
         if not command.startswith("python -m pip install "):
             return command
         return self.pip("install", *shlex.split(command)[4:])

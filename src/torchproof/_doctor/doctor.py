@@ -106,7 +106,7 @@ def _examined(subject: Subject, libraries: tuple[LoadedLibrary, ...]) -> Examine
 
 
 def locate(given: str | None) -> Environment:
-    """`given` is an interpreter or an environment's folder; None is the active environment."""
+    """The environment of an interpreter or a folder; for None, the active one."""
     python = _active() if given is None else _interpreter(given)
     folder = python.parent
     root = folder.parent if folder.name.lower() in ("bin", "scripts") else folder

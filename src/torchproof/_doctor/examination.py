@@ -138,7 +138,10 @@ def _why_no_import(subject: Subject, replay: Replay) -> list[Finding]:
 
 
 def _roots_first(findings: Iterable[Finding], seen: Sequence[str]) -> tuple[Finding, ...]:
-    """What was `seen` in the environment can explain a log; one probe's log, not another's."""
+    """Puts root causes first.
+
+    What was `seen` in the environment can explain a log; one probe's log, not another's.
+    """
     distinct: dict[tuple[str, str], Finding] = {}
     for each in findings:
         relation = _RELATIONS.get(each.id) or relations().get(each.id, Relation())

@@ -118,7 +118,7 @@ class Inventory:
 def read_inventory(
     prefixes: Iterable[Path], sites: Iterable[Path], markers: Mapping[str, str]
 ) -> Inventory:
-    """A record that can't be read is left out: it must not hide the rest."""
+    # A record that can't be read is left out: it must not hide the rest.
     conda, wheels = [], []
     conda_metadata: set[Path] = set()
     for prefix in dict.fromkeys(prefix.resolve() for prefix in prefixes):

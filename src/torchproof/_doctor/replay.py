@@ -37,7 +37,7 @@ class Replay:
     _checked: set[Library] = field(default_factory=set)
 
     def check(self, opened: Opened, *, proven: bool = False) -> None:
-        """What the real loader has `proven` can still lack CUDA symbols that it binds lazily."""
+        """Notes what is missing or unbound. Even a `proven` load can lack lazy CUDA symbols."""
         fresh = [library for library in opened.libraries if library not in self._checked]
         self._checked.update(fresh)
         if not proven:

@@ -42,7 +42,7 @@ def rules() -> Rules:
 
 @cache
 def cuda_library(filename: str) -> CudaLibrary | None:
-    """Knows libcublas.so.11, cublas64_11.dll and a wheel's renamed libcudart-1b201d85.so.10.1."""
+    # Knows libcublas.so.11, cublas64_11.dll and a wheel's renamed libcudart-1b201d85.so.10.1.
     for library in rules().library:
         linux = rf"lib{library.file}([-.][0-9a-f]{{8}})?\.so[.\d]*"
         if re.fullmatch(rf"{linux}|{library.file}(64)?_[\d_.]+\.dll", filename, re.IGNORECASE):

@@ -36,7 +36,7 @@ Remark = Fault | str
 
 @dataclass
 class Subject:
-    """Each fact is gathered when it is first asked for."""
+    """The environment under examination. Each fact is gathered when it is first asked for."""
 
     environment: Environment
     host: Host
@@ -149,7 +149,7 @@ class Subject:
 
 
 def release(version: str) -> str:
-    """2.1.0 of 2.1.0a0+git7bcf7da, and of 2.1.0.post301."""
+    """The release in a version: 2.1.0 of 2.1.0a0+git7bcf7da, and of 2.1.0.post301."""
     found = re.match(r"\d+(\.\d+)*", version)
     return found[0] if found else ""
 

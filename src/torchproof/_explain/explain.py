@@ -32,7 +32,7 @@ class Explanation(Struct, frozen=True, omit_defaults=True):
 
 
 def explain(path: Path | None) -> Explanation:
-    """None is standard input."""
+    """Finds the causes in a log or a checkpoint. None is standard input."""
     learn_users_secrets()
     name = path.name if path else ""
     with _open(path) as file:
@@ -52,7 +52,7 @@ def _checkpoint(file: IO[bytes], name: str) -> Explanation:
 
 
 def _gzipped_log(file: IO[bytes], name: str) -> Explanation | None:
-    """Rotated and archived logs are compressed. One that is cut off is read as far as it goes."""
+    """Explains a compressed log, such as a rotated one. A cut one is read as far as it goes."""
     file.seek(0)
     chunks = _inflated(file)
     head = next(chunks, b"")
@@ -85,7 +85,7 @@ def _open(path: Path | None) -> AbstractContextManager[IO[bytes]]:
 
 
 def _seekable(file: IO[bytes], head: bytes) -> AbstractContextManager[IO[bytes]]:
-    """A zip archive is read from its end, so a pipe goes to a temporary file first."""
+    # A zip archive is read from its end, so a pipe goes to a temporary file first.
     if file.seekable():
         return nullcontext(file)
     copy = tempfile.TemporaryFile()  # noqa: SIM115

@@ -80,7 +80,7 @@ def gateway(*urls: str) -> "rattler.Gateway":
 
 
 def learn_users_secrets() -> None:
-    """Call it before handling text that others wrote, which may quote any of the user's secrets."""
+    # Call it before handling text that others wrote, which may quote any of the user's secrets.
     settings.learn_secrets()
     private.learn_settings(_conda_settings())
     private.learn_netrc()
@@ -187,7 +187,7 @@ def pin_of(record: "RepoDataRecord") -> CondaPin:
 
 
 def public_url(url: str) -> str:
-    """With no password, and without the `/t/TOKEN` that conda puts before a channel's name."""
+    """The URL with no password, and without the `/t/TOKEN` that conda puts before a channel."""
     return re.sub(r"(://[^/]+)/t/[^/]+", r"\1", without_credentials(url))
 
 

@@ -62,7 +62,7 @@ class Index:
         self._pages: dict[str, list[DistFile]] = {}
 
     def files(self, project: str) -> list[DistFile]:
-        """Empty where no index knows the project."""
+        # Empty where no index knows the project.
         name = canonicalize_name(project)
         if name not in self._pages:
             pages = (self.page(f"{url}/{name}/") for url in self.urls)

@@ -39,19 +39,19 @@ def learn_netrc() -> None:
 
 
 def cache_for(tool: str, private: bool) -> Path:
-    """A tool writes addresses into its cache, so that of a `private` one ends with the process."""
+    """A tool's cache. It holds addresses, so that of a `private` one ends with the process."""
     return _passing_folder() / tool if private else work_dir(tool)
 
 
 def has_token(urls: Iterable[str]) -> bool:
-    """In a path or a query, where uv and pip don't take it for a secret, as they do a login."""
+    """Whether a path or query has a token, which uv and pip don't guard as they do a login."""
     stored = (redact.without_credentials(url) for url in urls)
     return any(redact.token_variables(url) or redact.hide_secrets(url) != url for url in stored)
 
 
 @contextlib.contextmanager
 def uv_cache_unblotted(cache: Path) -> Iterator[None]:
-    """The cache of installs has to last, so it holds tokens only while uv runs.
+    """Lets uv's cache of installs, which has to last, hold tokens only while uv runs.
 
     They are put back for that time, since uv downloads a file again if its address differs.
     """
@@ -67,13 +67,13 @@ def uv_cache_unblotted(cache: Path) -> Iterator[None]:
 
 
 def blot_origins(python: Path) -> None:
-    """An installer notes in the environment which address a package came from."""
+    """Blots the tokens in the addresses that an installer notes as its packages' origins."""
     patterns = (f"{site}/*.dist-info/direct_url.json" for site in _SITES)
     _replace((path for pattern in patterns for path in python.parent.glob(pattern)), _blots())
 
 
 def _blots() -> dict[bytes, bytes]:
-    """Each token's stand-in has its length, which keeps a binary file readable."""
+    """Each token's stand-in. It has the token's length, which keeps a binary file readable."""
     tokens = [token.encode() for token in redact.path_tokens()]
     return {t: hashlib.shake_256(t).hexdigest(len(t))[: len(t)].encode() for t in tokens}
 
@@ -90,7 +90,7 @@ def _replace(paths: Iterable[Path], folders: dict[bytes, bytes]) -> None:
 
 @functools.cache
 def _passing_folder() -> Path:
-    """Readable by this user alone, and gone when the process ends."""
+    """A folder that this user alone can read, and that is gone when the process ends."""
     folder = tempfile.mkdtemp(prefix="torchproof-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return Path(folder)

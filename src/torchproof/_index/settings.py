@@ -123,7 +123,7 @@ def _pip_settings() -> dict[str, str]:
 
 
 def _pip_files() -> list[Path]:
-    """In pip's own order, in which later files win."""
+    """pip's settings files, in its own order, in which later files win."""
     chosen = os.environ.get("PIP_CONFIG_FILE")
     if chosen == os.devnull:
         return []

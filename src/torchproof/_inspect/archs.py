@@ -29,14 +29,14 @@ def read_archs(wheel: Contents) -> tuple[str, ...] | None:
 
 
 def _compiler_flags(wheel: Contents) -> str:
-    """From torch 1.1, a header records the flags that nvcc was given."""
+    """The architectures in nvcc's flags, which a header records from torch 1.1."""
     header = wheel.text(r"torch/(lib/)?include/ATen/cuda/CUDAConfig\.h")
     flags = "".join(re.findall(r"#define NVCC_FLAGS_EXTRA (.*)", header))
     return " ".join(archs_in(flags))
 
 
 def _arch_string(wheel: Contents, entry: ZipInfo) -> str:
-    """From torch 1.6, the very string that `torch.cuda.get_arch_list()` splits."""
+    """The very string that `torch.cuda.get_arch_list()` splits, from torch 1.6."""
     matches = filter(None, map(_ARCH_STRING.search, wheel.windows(entry)))
     return next((match[1].decode() for match in matches), "")
 

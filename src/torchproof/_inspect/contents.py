@@ -34,7 +34,7 @@ class Contents:
         return read_entry(self._archive, entries[0].filename) if entries else ""
 
     def whole(self, entry: ZipInfo) -> bytes:
-        """Empty where the entry is over the limit."""
+        """An entry's bytes; empty where it is over the limit."""
         if entry.file_size > MAX_WHOLE_BYTES:
             return b""
         with self._archive.open(entry) as file:

@@ -25,7 +25,7 @@ _TABLE_REACH = 2048
 
 
 def read_glibc(wheel: Contents, filename: str) -> str | None:
-    """torch's `manylinux1` and `linux` wheels need far more than their tags say."""
+    """The glibc that a wheel needs: torch's `manylinux1` and `linux` tags say far too little."""
     platform = filename.rpartition("-")[2]
     if "linux" not in platform or "musl" in platform:
         return None
@@ -39,7 +39,7 @@ def read_glibc(wheel: Contents, filename: str) -> str | None:
 
 
 def _needed_minor(wheel: Contents, entry: ZipInfo) -> str:
-    """ "0" where the library needs no glibc, and empty where the search ended too early."""
+    """A library's glibc minor: "0" where it needs none, empty where the search ended too early."""
     seen, previous = 0, b""
     for window in wheel.windows(entry):
         seen += len(window) - len(previous[-Contents.OVERLAP :])

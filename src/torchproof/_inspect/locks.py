@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 
 def inspect_locks(locks: Sequence[Lock], reports: Path, mirrors: Mirrors) -> dict[str, BuildFacts]:
-    """By cell id. Conda cells are left out, and so, with a warning, are wheels out of reach."""
+    """Build facts by cell id, less conda cells and, with a warning, wheels out of reach."""
     pins = {lock.cell.id: pin for lock in locks if (pin := _torch_pin(lock))}
     known = read_facts(reports)
     missing = {

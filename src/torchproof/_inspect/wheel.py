@@ -10,7 +10,7 @@ from torchproof._model.variant import build_strings, variant_of_build
 
 
 def inspect_wheel(url: str, filename: str) -> BuildFacts:
-    """Raises NetworkError where the wheel can't be read."""
+    # Raises NetworkError where the wheel can't be read.
     with open_zip(url) as (archive, remote):
         wheel = Contents(archive, remote)
         cuda = variant_of_build(build_strings(wheel.text(r"torch/version\.py"))).cuda

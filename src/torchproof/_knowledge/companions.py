@@ -42,7 +42,7 @@ def torch_versions_for(package: str, version: str) -> tuple[str, ...]:
 
 
 def _same(known: str, given: str) -> bool:
-    """A local tag or a `.post2` names another build of the same release."""
+    """Whether both name one release. A local tag or a `.post2` is only another build of it."""
     try:
         version = Version(given)
     except InvalidVersion:

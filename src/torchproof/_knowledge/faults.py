@@ -39,7 +39,7 @@ def finding(
     command: str = "",
     follows_from: str = "",
 ) -> Finding:
-    """The kind's own texts stand in where no more exact ones are given."""
+    """A finding of that kind, whose own texts stand in where no more exact ones are given."""
     kind = kinds()[id]
     return Finding(
         id=id,

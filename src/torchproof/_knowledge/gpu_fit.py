@@ -26,7 +26,7 @@ class CudaBuild(Struct, frozen=True):
 
 
 class GpuFit(Struct, frozen=True):
-    """A prediction. A probe that passed on such a GPU outranks it."""
+    """A prediction of how a build runs on a GPU. A probe that passed on one outranks it."""
 
     kernels: Kernels
     cuda_driver: str | None  # the oldest that runs this CUDA's compiled kernels
@@ -43,7 +43,7 @@ class GpuFit(Struct, frozen=True):
 
     @property
     def runs(self) -> bool | None:
-        """None where the facts don't tell."""
+        """Whether the build runs there; None where the facts don't tell."""
         if self.kernels == "none" or self.below_cuda_driver or self.below_ptx_driver:
             return False
         certain = self.kernels == "kernels" or (self.kernels == "ptx" and self.ptx_driver)
@@ -66,7 +66,7 @@ def inspected_build(torch: str, cuda: str, platform: Platform) -> CudaBuild:
 
 
 def build_of(cell: Cell) -> CudaBuild | None:
-    """None for a cell without CUDA. conda-forge compiles for other architectures than wheels do."""
+    """A cell's CUDA build, if any. conda-forge compiles for other architectures than wheels do."""
     if not cell.cuda:
         return None
     if cell.source == "conda-forge":

@@ -139,7 +139,7 @@ def driver_fit(cuda: str, driver: str, os: Os) -> DriverFit | None:
 
 
 def is_older(version: str | None, needed: str | None) -> bool:
-    """False where either is unknown. A driver's bare branch, "535", stands for its newest."""
+    # False where either is unknown. A driver's bare branch, "535", stands for its newest.
     have = _numbers(version or "")
     return have < _numbers(needed or "")[: len(have)]
 

@@ -66,7 +66,7 @@ def pairings_for(cell: Cell) -> list[Limit]:
 
 
 def limits_beside(torch: str, os: Os) -> list[Limit]:
-    """For an environment whose source is not known."""
+    """The limits beside this torch, for an environment whose source is not known."""
     release = Version(torch).base_version
     return [
         limit

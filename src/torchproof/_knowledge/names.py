@@ -54,7 +54,7 @@ def conda_names(project: str) -> list[str]:
 
 
 def name_on_conda_forge(conda_name: str) -> str:
-    """For a package of any channel."""
+    # For a package of any channel.
     project = names().other_channels.get(canonicalize_name(conda_name))
     return conda_names(project)[0] if project else conda_name
 

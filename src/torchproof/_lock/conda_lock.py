@@ -16,7 +16,7 @@ from torchproof._records.locks import lock_filename
 
 
 def conda_lock_filename(cell: Cell) -> str:
-    """mamba knows the format by the ending `-lock.yml`."""
+    # mamba knows the format by the ending `-lock.yml`.
     return f"{cell.id}.conda-lock.yml"
 
 

@@ -119,7 +119,7 @@ def _gone(what: str, place: str) -> ToolError:
 
 
 def pylock_filename(cell: Cell) -> str:
-    """The standard allows no dot inside the name."""
+    # The standard allows no dot inside the name.
     return f"pylock.{cell.id.replace('.', '_')}.toml"
 
 

@@ -83,7 +83,7 @@ def lock_config(config: Config, options: LockOptions) -> tuple[Plan, list[Locked
 
 
 def lock_cells(plan: Plan, cells: Iterable[Cell], options: LockOptions) -> list[Locked]:
-    """One cell's failure stops no other, and leaves its old lock as it was."""
+    # One cell's failure stops no other, and leaves its old lock as it was.
     states = [lock_state(plan.config, cell, plan.cells[cell]) for cell in cells]
     results = {state.cell: Locked(state.cell, state.path, state.lock) for state in states}
     if due := [state for state in states if _is_due(state, options)]:
@@ -136,7 +136,7 @@ def _relock(plan: Plan, sources: "Sources", options: LockOptions, state: LockSta
 
 
 def _job(config: Config, state: LockState, options: LockOptions) -> LockJob:
-    """Short of an upgrade, the old lock's date and versions stay."""
+    # Short of an upgrade, the old lock's date and versions stay.
     old = None if options.upgrade or options.as_of else state.lock
     kept_date = date.fromisoformat(old.as_of) if old and old.as_of else None
     return LockJob(
@@ -193,7 +193,7 @@ def owner_name(config: Config) -> str:
 
 
 def _other_owner(config: Config, request: Request, lock: Lock) -> str:
-    """The lock of a config that was renamed or deleted may be taken over.
+    """The other config that owns a lock, if any. A renamed or deleted one's may be taken over.
 
     So may that of `lock --from FILE`, by a config that asks for that file and nothing more.
     """

@@ -58,7 +58,7 @@ def stored_plan(config: Config) -> Plan:
 
 
 def make_plan(config: Config, *, anew: bool = False, as_of: date | None = None) -> Plan:
-    """Ranges and "latest" stay as stored unless `anew`. A source that fails keeps what it had."""
+    # Ranges and "latest" stay as stored unless `anew`. A source that fails keeps what it had.
     before = _stored_answers(config)
     plan = Plan(config, answers=dict(before))
     open_requests = {
@@ -94,7 +94,7 @@ def describe_files(request: Request) -> str:
 
 
 def mirrors_to_build_from(config: Config) -> Mirrors:
-    """With the mirror that a dependency file names: only there are its credentials."""
+    """The mirrors, with one that a dependency file names: only there are its credentials."""
     if not any(request.from_files for request in config.requests):
         return config.mirrors
     from torchproof._project.reading import mirrors_for
@@ -121,7 +121,7 @@ def _key(request: Request, config: Config) -> str:
 
 
 def _stored_answers(config: Config) -> dict[str, Answer]:
-    """A config that names no OS serves each host, so other platforms' answers are kept too."""
+    """The stored answers, other platforms' too, since a config that names no OS serves each."""
     keys = {_key(request, config) for request in config.requests}
     platforms = {str(request.platform) for request in config.requests}
     return {
@@ -149,7 +149,7 @@ def _assemble(plan: Plan) -> Plan:
 
 
 def _merged(cell: Cell, first: Request, second: Request, config: Config) -> Request:
-    """Two requests can stand for one cell, and then it has one lock and the probes of both."""
+    """One request for two that stand for the same cell: one lock, and the probes of both."""
     if (set(first.requirements), first.from_files) != (set(second.requirements), second.from_files):
         raise InputError(
             f"{cell.id} is asked for twice, with different requirements",

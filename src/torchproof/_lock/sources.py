@@ -75,7 +75,7 @@ class Sources:
 
     @staticmethod
     def refuse_loss_to_an_outage(old: Lock, new: Lock) -> None:
-        """A server that is down must not turn a lock into one that lacks that server's files."""
+        # A server that is down must not turn a lock into one that lacks that server's files.
         gone = old.packages.keys() - new.packages.keys()
         if not any(note.package in gone for note in new.omitted):
             return

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 
 class BuildFacts(Struct, frozen=True):
-    """None means that the files don't tell; it is shown as "unknown", never guessed."""
+    """What a wheel's files tell of its build. None is shown as "unknown", and never guessed."""
 
     filename: str
     size: int

@@ -98,6 +98,6 @@ class Move(Struct, frozen=True):
 def package_moves(
     old: Mapping[str, str], new: Mapping[str, str], rebuilt: Collection[str] = ()
 ) -> tuple[Move, ...]:
-    """Takes versions by name. A `rebuilt` package counts even where its version is the same."""
+    """What moved between versions by name. A `rebuilt` package counts even at the same version."""
     moves = (Move(name, old.get(name), new.get(name)) for name in sorted({*old, *new}))
     return tuple(move for move in moves if move.old != move.new or move.name in rebuilt)

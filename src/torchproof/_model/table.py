@@ -127,7 +127,7 @@ class Table(Struct, frozen=True):
 
 
 def count_cells(table: Table) -> dict[str, int]:
-    """Each count includes the stronger ones: a cell that passed on a GPU is also locked."""
+    # Each count includes the stronger ones: a cell that passed on a GPU is also locked.
     states = Counter(entry.state for entry in table.cells)
     on_gpu = states["gpu"] + states["multi-gpu"]
     return {

@@ -10,7 +10,10 @@ _LABELS = {"cuda": "CUDA", "rocm": "ROCm"}
 
 
 class Variant(NamedTuple):
-    """Prints as `cpu`, `cu126`, `rocm7.2` or `xpu`. A name from a later release is its own kind."""
+    """A build's accelerator, printed as `cpu`, `cu126`, `rocm7.2` or `xpu`.
+
+    A name from a later release is its own kind.
+    """
 
     kind: str  # "cpu", "cuda", "rocm" or "xpu"
     version: str = ""  # "12.6"
@@ -26,7 +29,7 @@ class Variant(NamedTuple):
 
     @property
     def cuda(self) -> str | None:
-        """None does not mean a CPU build: ask `is_cpu`."""
+        """The CUDA version. None does not mean a CPU build: ask `is_cpu`."""
         return self.version if self.kind == "cuda" else None
 
     @property
@@ -43,7 +46,7 @@ CPU = Variant("cpu")
 
 
 def variant_named(name: str) -> Variant:
-    """The last digit of a CUDA variant is the minor version: "cu92" is 9.2 and "cu130" is 13.0."""
+    # The last digit of a CUDA variant is the minor version: "cu92" is 9.2 and "cu130" is 13.0.
     found = re.fullmatch(r"cu(\d+)(\d)", name)
     if found:
         return Variant("cuda", ".".join(found.groups()))
@@ -70,7 +73,7 @@ def build_strings(version_py: str) -> dict[str, str]:
 
 
 def variant_of_build(strings: Mapping[str, str]) -> Variant:
-    """From `build_strings`. They outrank a CUDA tag, which a stray CPU wheel can have too."""
+    """The variant by `build_strings`. They outrank a CUDA tag, which a stray CPU wheel can have."""
     if "cuda" in strings:
         return variant_of_cuda(strings["cuda"])
     tagged = variant_in_tag(strings.get("__version__", ""))

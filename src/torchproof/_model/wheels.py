@@ -84,7 +84,7 @@ class Target(Struct, frozen=True):
 
 
 def file_version(file: DistFile) -> Version | None:
-    """None for eggs, installers and names that no tool reads."""
+    # None for eggs, installers and names that no tool reads.
     if file.is_wheel:
         return _parse_wheel(file.filename)[0]
     found = _SDIST.fullmatch(file.filename)

@@ -33,7 +33,7 @@ _OTHER_CUDA = f"Another CUDA variant of the same torch may suit the GPU. {_OTHER
 
 
 class Objection(Struct, frozen=True, omit_defaults=True):
-    """With a `part`, it holds only where that part of the machine is older than `minimum`."""
+    """A reason against a cell. With a `part`, it holds only where that is older than `minimum`."""
 
     text: str
     advice: str = ""
@@ -131,7 +131,7 @@ def _evidence(entry: Entry, capability: str, hosts: Mapping[str, Host]) -> Evide
 
 
 def _earned(passed: Observation, capability: str, host: Host) -> Evidence:
-    """A pass on one GPU architecture says nothing about another."""
+    """The evidence that a pass gives for this capability: none of another architecture's."""
     alike = sum(gpu.capability == capability for gpu in host.gpus)
     # Among mixed cards, the record doesn't tell which ones this setting left to the probes.
     maybe_hidden = "CUDA_VISIBLE_DEVICES" in host.settings and alike < len(host.gpus)
@@ -244,7 +244,7 @@ def _driver(build: CudaBuild) -> Iterator[Objection]:
 
 
 def _driver_for_gpu(entry: Entry, capability: str) -> Iterator[Objection]:
-    """Not fatal, since the branch is inferred from the first toolkit that knew the GPU."""
+    # Not fatal, since the branch is inferred from the first toolkit that knew the GPU.
     first = hardware.first_toolkit(capability)
     if shipped := first and hardware.shipped_driver(first, entry.cell.os):
         branch = shipped.partition(".")[0]

@@ -22,7 +22,7 @@ class Hardware(NamedTuple):
 
 
 def find_hardware(gpus: Sequence[str], driver: str | None, platform: Platform) -> Hardware:
-    """With GPUs named, or another OS, nothing is taken from this machine."""
+    # With GPUs named, or another OS, nothing is taken from this machine.
     if driver and not re.fullmatch(r"[0-9]{3}(\.[0-9]{1,3}){0,2}", driver):
         remedy = 'Write it as nvidia-smi shows it, such as "550.54.14", or its branch, "550".'
         raise InputError(f'"{driver}" is no driver version', where="--driver", remedy=remedy)

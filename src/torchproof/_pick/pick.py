@@ -22,7 +22,7 @@ from torchproof._pick.fit import (
 
 
 class Machine(Struct, frozen=True):
-    """None is a part that isn't known, or a choice left open."""
+    """The machine to pick for. None is a part that isn't known, or a choice left open."""
 
     platform: Platform
     capabilities: tuple[str, ...] = ()

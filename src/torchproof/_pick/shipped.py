@@ -35,7 +35,7 @@ class _Shipped(_TableOnly):
 
 
 def pack(table: Table, locks: Mapping[str, str]) -> bytes:
-    """JSON, to be compressed. `locks` are texts by cell id."""
+    """The table and locks as JSON, to be compressed. `locks` are texts by cell id."""
     numbers: dict[str, int] = {}
     packed = {
         cell: [numbers.setdefault(line, len(numbers)) for line in locks[cell].split("\n")]

@@ -104,7 +104,7 @@ def _excerpt(source: str, names: Sequence[str]) -> str:
 
 
 def _quote_annotations(source: str) -> str:
-    """Python 3.6 evaluates annotations, and knows neither `list[int]` nor `int | None`."""
+    # Python 3.6 evaluates annotations, and knows neither `list[int]` nor `int | None`.
     fields = ("annotation", "returns")
     found = [getattr(node, name, None) for node in ast.walk(ast.parse(source)) for name in fields]
     annotations = [node for node in found if node and not isinstance(node, ast.Constant)]

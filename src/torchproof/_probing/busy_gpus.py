@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 class BusyGpus:
-    """One environment's probes share one wait."""
+    """Waits for GPUs that others hold. One environment's probes share one wait."""
 
     def __init__(self) -> None:
         self._deadline: float | None = None

@@ -16,7 +16,7 @@ _SITES = ("lib/python*/site-packages", "Lib/site-packages")
 
 
 def installed_versions(root: Path) -> dict[str, str]:
-    """By the names of pip's and conda's records, which is quick and runs nothing."""
+    # By the names of pip's and conda's records, which is quick and runs nothing.
     sites = [site for pattern in _SITES for site in root.glob(pattern)]
     records = [path.stem.rsplit("-", 2) for path in root.glob("conda-meta/*-*-*.json")]
     records += [path.stem.split("-") for site in sites for path in site.glob("*-*.*-info")]

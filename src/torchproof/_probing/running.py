@@ -54,7 +54,7 @@ class ExchangeFolder(NamedTuple):
 
 
 def probe_variables(environment: Environment, *, scrub: bool) -> dict[str, str]:
-    """With `scrub`, a result describes the lock alone. Without, nothing is written into it."""
+    # With `scrub`, a result describes the lock alone. Without, nothing is written into it.
     return activated(
         os.environ, environment.root, environment.python, environment.kind, scrub=scrub
     )
@@ -138,7 +138,7 @@ def _at_once() -> int:
 
 
 def _in_turn(probe: Probe, bench: Bench, busy: BusyGpus) -> Attempted:
-    """Probes that may use a GPU take turns, with those of this user's other runs too."""
+    """Runs a probe. Those that may use a GPU take turns, with this user's other runs too."""
     inside_a_probe = "TORCHPROOF_GPUS" in os.environ  # which has the turn already
     if not bench.gpus or inside_a_probe or (probe.builtin and not BUILT_IN[probe.name].uses_gpu):
         return attempt(probe, bench)
@@ -194,7 +194,7 @@ def launch(argv: Sequence[str], variables: Mapping[str, str], cwd: Path, timeout
 
 
 def _ask_for_stacks(tree: list[psutil.Process]) -> None:
-    """faulthandler answers SIGABRT with every thread's stack; in turn, so they don't mingle."""
+    # faulthandler answers SIGABRT with every thread's stack; in turn, so they don't mingle.
     if sys.platform == "win32":
         return
     for member in tree[:_MOST_STACKS]:

@@ -17,14 +17,14 @@ _HELPER_IMPORT = re.compile(rb"(?m)^\s*(?:from|import) (_\w+)")
 
 
 def probes_folder() -> Path:
-    """Inside the package when it came from a wheel, and beside `src` in a checkout."""
+    # Inside the package when it came from a wheel, and beside `src` in a checkout.
     package = Path(__file__).resolve().parents[1]
     bundled = package / "_probes"
     return bundled if bundled.is_dir() else package.parents[1] / "probes"
 
 
 def select_probes(names: Sequence[str] | None, folder: Path) -> tuple[Probe, ...]:
-    """None gives the default probes. A name that is not built in is a script under `folder`."""
+    # None gives the default probes. A name that is not built in is a script under `folder`.
     if names is None:
         names = [name for name, entry in BUILT_IN.items() if not entry.on_request]
     return tuple(

@@ -16,7 +16,7 @@ from torchproof._project.wishes import Wishes, allows_minor
 
 
 def note_cell(draft: Draft, project: Project, wishes: Wishes, request: Request, cell: Cell) -> None:
-    """These notes go first, since they matter most."""
+    """Notes how the cell differs from the wishes. These go first, since they matter most."""
     draft.notes[:0] = [
         *_python_notes(wishes, request, cell),
         *_torch_notes(draft, wishes, request, cell),

@@ -46,7 +46,7 @@ class Chooser:
         self._lookup = functools.cache(lambda python: indexes.lookup(self._target(python)))
 
     def answer(self) -> Answer:
-        """Python gives way before torch does, since the project's code depends on torch."""
+        """The cell for the files. Python gives way before torch, on which their code depends."""
         asked = self._request.python
         allowed = [python for python in _PYTHONS if self._wishes(python).allows_python(python)]
         nearest = self._by_nearness([asked] if asked else _PYTHONS)
@@ -60,7 +60,7 @@ class Chooser:
         return Target(python, self._request.platform)
 
     def _by_nearness(self, pythons: Iterable[str]) -> list[str]:
-        """To the Python that the files name, or else to this one."""
+        """Orders Pythons by nearness to the one that the files name, or else to this one."""
         wishes = self._wishes(_PYTHONS[0])
         hint = wishes.pinned_python or Version(wishes.python_seen or f"3.{sys.version_info[1]}")
         minor = hint.minor if hint.major == 3 else 0
@@ -72,7 +72,7 @@ class Chooser:
         return sorted(pythons, key=distance)
 
     def _best_first(self, pythons: list[str]) -> list[str]:
-        """Old pins have wheels only for the Pythons of their day."""
+        """Orders Pythons by fit to the pins: old ones have wheels only for those of their day."""
 
         def misfits(python: str) -> int:
             lookup = self._lookup(python)
@@ -89,7 +89,10 @@ class Chooser:
         return draft_for(self._project, self._target(python))
 
     def _first_that_resolves(self, pythons: list[str]) -> Answer | None:
-        """Or else the one that loses the fewest packages; locking it will tell what is wrong."""
+        """The first cell that resolves.
+
+        Or else the one that loses the fewest packages; locking it will tell what is wrong.
+        """
         tried: list[tuple[float, Answer]] = []
         for python in pythons:
             found = self._ask(python, self._torch(python))
@@ -110,7 +113,7 @@ class Chooser:
         return min(tried, key=lambda pair: pair[0])[1] if tried else None
 
     def _resolved(self, python: str, newest: Answer) -> tuple[Answer, float]:
-        """Other pins may call for an older torch. Also counts the packages that were lost."""
+        """The cell that resolves, and the packages lost. Other pins may call for an older torch."""
         cell, target, draft = newest.cells[0], self._target(python), self._draft(python)
         draft.wants = [w for w in draft.wants if not w.url and w.name not in paired_packages()]
         self._indexes.connect(draft, target)
@@ -132,7 +135,7 @@ class Chooser:
         return older if older.cells else newest, lost
 
     def _torch(self, python: str) -> str:
-        """As the planner takes it."""
+        """The torch to ask for, as the planner takes it."""
         wanted = self._torch_range(python)
         pinned = exact_version(wanted)
         return self._request.torch or (str(pinned) if pinned else wanted or "latest")
@@ -187,11 +190,11 @@ class Chooser:
         return self._trimmed(replace(found, cells=tuple(c for c in found.cells if c in cells)))
 
     def _trimmed(self, found: Answer) -> Answer:
-        """That the very newest torch lacks a build is no news, unless it was asked for."""
+        """Drops the news that the very newest torch lacks a build, unless it was asked for."""
         return found if self._request.torch or not found.cells else Answer(found.cells)
 
     def _with_another_torch(self, pythons: list[str]) -> Answer | None:
-        """For a release that this platform never had, or a nightly. Never for a mistyped one."""
+        # For a release that this platform never had, or a nightly. Never for a mistyped one.
         python = pythons[0]
         wishes, releases = self._wishes(python), self._lookup(python)("torch")
         wanted, known = anchor(wishes.torch), releases.matching()

@@ -87,7 +87,7 @@ def read_environment(document: Document) -> None:
 
 
 def _compose(document: Document) -> Node | None:
-    """Nodes keep their lines, and leave `3.10` as text and aliases unexpanded."""
+    """The YAML as nodes, which keep their lines, `3.10` as text and aliases unexpanded."""
     text = re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(4), document.text)
     try:
         documents: Iterator[Node] = YAML(typ="safe", pure=True).compose_all(text)
@@ -126,7 +126,7 @@ def _text(document: Document, node: Node) -> str:
 
 
 def _comment_marker(document: Document, node: Node) -> str:
-    """conda-lock and conda-build read `# [linux]` as a condition."""
+    # conda-lock and conda-build read `# [linux]` as a condition.
     rest = document.lines[node.end_mark.line][node.end_mark.column :]
     found = re.fullmatch(r"\s*#\s*\[([\w ]+)\]\s*", rest)
     choices = found[1].strip().split(" or ") if found else []

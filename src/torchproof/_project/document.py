@@ -77,7 +77,7 @@ class Document:
 
 
 def public(text: str) -> str:
-    """Locks are committed, so they quote no secret and no path of someone's machine."""
+    """The text with no secret and no path of someone's machine, since locks are committed."""
     return without_paths(hide_secrets(with_logins_encoded(text)))
 
 
@@ -91,7 +91,7 @@ def expanded(url: str) -> str:
 
 
 def _filled_in(text: str) -> str:
-    """pip fills in `${TOKEN}` from the environment."""
+    """The text with each `${TOKEN}` filled in from the environment, as pip does."""
     return re.sub(r"\$\{([A-Z0-9_]+)\}", lambda found: os.environ.get(found[1], found[0]), text)
 
 

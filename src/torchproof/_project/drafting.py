@@ -19,7 +19,7 @@ Conditional = CondaSpec | Want | Unlockable
 
 
 def draft_for(project: Project, target: Target, *, conda_cell: bool = False) -> Draft:
-    """All but Python and torch, which the cell settles."""
+    """Drafts all that a target needs but Python and torch, which the cell settles."""
     draft = Draft(notes=list(project.notes), os=target.platform.os)
     entries: list[Conditional] = [*project.conda, *project.wants, *project.unlockable]
     for entry in entries:
@@ -120,7 +120,7 @@ def _dropped(draft: Draft, want: Want, target: Target, *, conda: bool) -> bool:
 
 
 def _leave(draft: Draft, want: Want, reason: str) -> None:
-    """In an export, what PyPI can't hold came with conda's other packages."""
+    """Leaves out what PyPI can't hold. In an export, that came with conda's other packages."""
     if want.exported:
         draft.drop(want.line, reason)
     else:

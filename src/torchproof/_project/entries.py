@@ -98,7 +98,7 @@ class IndexHint(Struct, frozen=True):
 
 
 class Project(Struct):
-    """Readers add to these lists as they go."""
+    """What a project's files say. Readers add to these lists as they go."""
 
     wants: list[Want] = []
     conda: list[CondaSpec] = []

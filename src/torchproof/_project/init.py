@@ -48,7 +48,7 @@ def _keys_for_this_host() -> Iterator[str]:
 
 
 def _keys_from(files: Sequence[Path], folder: Path) -> Iterator[str]:
-    """What the files settle is not copied, so that the config follows them as they change."""
+    """The config's keys. What the files settle is not copied, so that the config follows them."""
     wishes = wishes_of(read_project(files), Target(_THIS_PYTHON, host_platform()))
     yield tomlkit.dumps({"from": [relative(file, folder) for file in files]}).rstrip()
     yield "# A key that you set below wins over those files."

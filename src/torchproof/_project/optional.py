@@ -63,7 +63,7 @@ def choose_sets(
 
 
 def _extras(document: Document, extras: Sets, asked: Iterable[str]) -> list[str]:
-    """As with pip, an extra that doesn't exist is only remarked on."""
+    """The extras that were asked for. As with pip, one that doesn't exist is only remarked on."""
     known = {canonicalize_name(name): f"extra {name}" for name in extras}
     wanted = [canonicalize_name(name) for name in asked]
     for name in wanted:

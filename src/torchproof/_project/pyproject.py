@@ -89,7 +89,7 @@ class _Pyproject(Struct, rename="kebab"):
 
 
 def read_pyproject(document: Document, table: dict[str, Any]) -> bool:
-    """False where the file leaves its dependencies to another."""
+    # False where the file leaves its dependencies to another.
     content = document.convert(table, _Pyproject)
     metadata, tools = content.project or _Metadata(), content.tool or _Tools()
     uv, first = tools.uv or _Uv(), len(document.project.wants)

@@ -8,7 +8,7 @@ from packaging.version import InvalidVersion, Version
 
 
 def from_poetry(constraint: str) -> str:
-    """What it can't translate is passed on, for the caller's parser to refuse."""
+    """Poetry's constraint in PEP 440. The rest is passed on, for the caller's parser to refuse."""
     choices = [
         ",".join(map(_poetry_clause, re.findall(r"[<>=!~^]*\s*[^\s,<>=!~^]+", choice)))
         for choice in re.split(r"\|\|?", constraint)
@@ -17,7 +17,7 @@ def from_poetry(constraint: str) -> str:
 
 
 def from_conda(version: str) -> str | None:
-    """None where PyPI has no such way to number a release, as with `1.1.1k`."""
+    """conda's version in PEP 440; None where PyPI has no such numbering, as with `1.1.1k`."""
     choices = [
         ",".join(_conda_clause(clause) for clause in choice.strip("() ").split(",") if clause)
         for choice in version.split("|")
@@ -79,7 +79,7 @@ def _conda_clause(clause: str) -> str:
 
 
 def _span(choices: Sequence[str]) -> str:
-    """PEP 440 has no "or", so alternatives become the narrowest range that holds them all."""
+    """The narrowest range that holds all the alternatives, since PEP 440 has no "or"."""
     if len(choices) == 1:
         return choices[0]
     try:

@@ -194,7 +194,7 @@ def _target(text: str) -> str:
 
 
 def _range(specifier: str) -> str:
-    """`>=1.0` is `>=1`, but the zeros of `~=1.0` and of `==1.0.*` count."""
+    """A range in canonical form: `>=1.0` is `>=1`, but the zeros of `~=1.0` and `==1.0.*` count."""
     clauses = {
         str(clause)
         if clause.operator in ("~=", "===") or clause.version.endswith("*")

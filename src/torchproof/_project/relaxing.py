@@ -61,7 +61,7 @@ def needs_of(draft: Draft, base: Needs) -> Needs:
 
 
 def _named(draft: Draft, conflict: ConflictError) -> list[Want]:
-    """In the order of the explanation, which goes from a package to what it depends on."""
+    """The wants that a conflict names, in its order: from a package to what it depends on."""
     required = [want for want in draft.wants if want.role == "require"]
     return [w for name in conflict.packages for w in required if canonicalize_name(w.name) == name]
 
@@ -86,7 +86,7 @@ def _relax(draft: Draft, conflict: ConflictError, lookup: Lookup) -> bool:
 
 
 def _does_not_build(conflict: ConflictError, named: list[Want], lookup: Lookup) -> bool:
-    """Such as an extension whose setup.py imports torch."""
+    # Such as an extension whose setup.py imports torch.
     if not named or named[0].by_conda or conflict.packages != (named[0].name,):
         return False
     releases = lookup(named[0].name)
@@ -121,7 +121,7 @@ def _missing(draft: Draft, conflict: ConflictError, lookup: Lookup) -> str:
 
 
 def _loosen(draft: Draft, want: Want, conflict: ConflictError) -> None:
-    """First to its own minor series, then to its major one, and then to any release."""
+    """Widens a want: first to its own minor series, then to its major one, then to any release."""
     current = (from_conda(want.specifier) or "") if want.by_conda else want.specifier
     around = anchor(current)
     numbers = around.release[: 2 if exact_version(current) else 1] if around else ()

@@ -35,7 +35,7 @@ class Releases:
                 self._files[version].append(file)
 
     def matching(self, specifier: str = "") -> list[Version]:
-        """Oldest first. As with pip, only a pin finds a yanked release."""
+        """The releases that match, oldest first. As with pip, only a pin finds a yanked one."""
         pinned = "==" in specifier
         found = [
             v for v, files in self._files.items() if pinned or not all(f.yanked for f in files)
@@ -53,7 +53,7 @@ class Releases:
         return self.has_wheel(version) or self.has_source(version)
 
     def is_compiled(self, version: Version) -> bool:
-        """By its wheels for Python 3: some backports compile only for Python 2."""
+        # By its wheels for Python 3: some backports compile only for Python 2.
         return any(not re.search(r"-any\.whl$|-cp2\d-", n) for n in self._wheel_names(version))
 
     def is_built_for_this_os(self, version: Version) -> bool:
@@ -77,14 +77,14 @@ def shared_numbers(one: Version, other: Version) -> int:
 
 
 def by_nearness(wanted: Version, versions: Iterable[Version]) -> list[Version]:
-    """The same series first; within it the next newer release, and then the next older."""
+    """Orders versions: the same series first; within it the next newer, then the next older."""
     ordered = sorted(versions)
     outwards = [v for v in ordered if v >= wanted] + [v for v in ordered[::-1] if v < wanted]
     return sorted(outwards, key=lambda version: -shared_numbers(wanted, version))
 
 
 class Indexes:
-    """A file's index is asked only for what the user's lacks, so it can't shadow a package."""
+    """The user's indexes, then a file's: only for what those lack, so it can't shadow a package."""
 
     def __init__(self, project: Project, index: Index, as_of: date | None) -> None:
         self._index, self._as_of = index, as_of

@@ -59,7 +59,7 @@ def add_requirement(
 
 
 def add_address(document: Document, want: Want, address: str) -> None:
-    """`want` may have no name yet."""
+    # `want` may have no name yet.
     plain = unquote(address).replace("\\", "/").partition("#")[0].partition("?")[0].rstrip("/")
     if egg := re.search(r"[#&]egg=([\w.-]+)", address):
         want = replace(want, name=want.name or canonicalize_name(egg[1]))
@@ -91,7 +91,7 @@ def add_index(document: Document, line: Line, url: str, *, links: bool, marker: 
 
 
 def git_address(repository: str, revision: str) -> str:
-    """As pip writes it; empty where there is no repository."""
+    # As pip writes it; empty where there is no repository.
     return repository and f"git+{repository.removeprefix('git+')}@{revision}".rstrip("@")
 
 
@@ -154,7 +154,7 @@ def _add_index_of_wheel(document: Document, want: Want, address: str) -> None:
 
 
 def _add_conda_build(document: Document, want: Want, folder: str) -> None:
-    """conda names its build folder after the moment of the build."""
+    """Adds a package that conda built. Its build folder is named after the moment of the build."""
     stamp = re.search(r"_(1\d{9})\d{0,3}/", f"{folder}/")
     if stamp and not want.specifier:
         day = datetime.fromtimestamp(int(stamp[1]), timezone.utc).date()

@@ -10,7 +10,7 @@ from torchproof._project.requirement import add_index, add_requirement
 
 
 def read_setup_cfg(document: Document) -> bool:
-    """False where the file leaves its dependencies to another."""
+    # False where the file leaves its dependencies to another.
     parser = configparser.RawConfigParser(strict=False)
     try:
         parser.read_string(document.text)
@@ -37,7 +37,7 @@ def _section(parser: configparser.RawConfigParser, name: str) -> dict[str, str]:
 
 
 def _values(text: str) -> list[str]:
-    """One a line; on a single line setuptools splits at semicolons."""
+    """An option's values, one a line; on a single line setuptools splits at semicolons."""
     one_line = "\n" not in text and not any(quote in text for quote in "'\"")
     return [value for _, value in logical_lines(text.replace(";", "\n") if one_line else text)]
 

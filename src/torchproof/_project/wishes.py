@@ -113,7 +113,7 @@ def _pythons(project: Project, wants: list[Want], conda: list[CondaSpec]) -> Ite
 def _torches(
     wants: list[Want], conda: list[CondaSpec]
 ) -> tuple[tuple[Stated, ...], tuple[Line, ...]]:
-    """pip installs after conda, so its pin is the one that the environment ended with."""
+    """What the files say of torch. pip installs after conda, so its pin is the one that stayed."""
     own = [want for want in wants if names().mistaken.get(want.name, want.name) == "torch"]
     said = {
         role: [Stated(w.line, without_local_tags(w.specifier)) for w in own if w.role == role]

@@ -44,7 +44,7 @@ def add_facts(reports: Path, facts: Mapping[str, BuildFacts]) -> None:
 
 
 def _turn_at(reports: Path) -> FileLock:
-    """The lock file lies in the cache, where nobody commits it."""
+    """The lock on a reports folder. Its file lies in the cache, where nobody commits it."""
     folder = store_dir() / "turns"
     folder.mkdir(parents=True, exist_ok=True)
     return FileLock(folder / hashlib.sha256(bytes(reports.resolve())).hexdigest()[:32])

@@ -102,7 +102,7 @@ def parse_lock(text: str, path: Path) -> tuple[Lock, bool]:
 
 
 class NewerLockError(InputError):
-    """Unlike a damaged lock, one from a later release must never be written over."""
+    """A lock is from a later release. Unlike a damaged one, it must never be written over."""
 
 
 def _pin(name: str, version: str, url: str, hashes: str) -> Pin:

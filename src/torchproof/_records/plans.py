@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 class StoredPlan(Struct, frozen=True):
-    """Kept beside the locks, so that ranges stay as locked and reruns need no network."""
+    """A config's plan, kept beside the locks so that ranges stay put and reruns need no network."""
 
     format: int
     owner: str  # the config, relative to this file's folder

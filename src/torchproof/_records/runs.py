@@ -48,7 +48,7 @@ def is_ahead(run: Run) -> bool:
 
 
 def in_order(runs: Iterable[Run]) -> list[Run]:
-    """Oldest first. A wrong clock can't put a run after one that was made later.
+    """The runs, oldest first. A wrong clock can't put a run after one that was made later.
 
     A run from the future comes just before the first that saw it, and else before all.
     """
@@ -84,7 +84,7 @@ def read_run(path: Path) -> Run:
 
 
 def read_runs(reports: Path, *, set_aside_damaged: bool = False) -> list[Run]:
-    """Oldest first, each once."""
+    """The stored runs, oldest first and each once."""
     runs: dict[str, Run] = {}
     for path in run_files(reports):
         run = read_if_sound(path, set_aside_damaged=set_aside_damaged)
@@ -99,7 +99,7 @@ def run_files(reports: Path) -> list[Path]:
 
 
 def read_if_sound(path: Path, *, set_aside_damaged: bool) -> Run | None:
-    """A damaged file is named; only a command that writes runs may have it renamed."""
+    # A damaged file is named; only a command that writes runs may have it renamed.
     try:
         run = read_run(path)
     except DamagedRecordError as error:

@@ -28,7 +28,7 @@ class _Header(msgspec.Struct):
 
 
 def read_versioned(path: Path, kind: type[Value], newest: int) -> Value:
-    """A file from a later release is refused, which is not the same as damaged."""
+    # A file from a later release is refused, which is not the same as damaged.
     text = read_text(path, limit=MAX_BYTES)
     try:
         written_as = msgspec.json.decode(text, type=_Header).format

@@ -48,6 +48,6 @@ def _fact(build: Build | None, name: str) -> object:
 
 
 def _inert(value: object) -> str:
-    """A spreadsheet would run a text that starts like a formula."""
+    """A value as text that a spreadsheet won't run as a formula."""
     text = "" if value is None else str(value)
     return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text

@@ -15,13 +15,13 @@ _FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 def remove_old_junit(path: Path) -> None:
-    """Done before a run, so that one which breaks off leaves no earlier passes behind."""
+    # Done before a run, so that one which breaks off leaves no earlier passes behind.
     refuse_foreign(path, _HEAD.decode(), "Give --junit another file name.")
     path.unlink(missing_ok=True)
 
 
 def format_junit(run: Run, shortfalls: Mapping[str, str]) -> bytes:
-    """`shortfalls` say, by cell id, what the exit policy finds lacking."""
+    # `shortfalls` say, by cell id, what the exit policy finds lacking.
     root = Element("testsuites", name="torchproof")
     root.extend([_suite(result, run, shortfalls.get(result.id, "")) for result in run.cells])
     _count(root)

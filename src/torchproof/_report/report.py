@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 
 def write_report(config: Config, *, site: bool) -> Table:
-    """Without `site`, only README.md is written, and nothing is asked of the network."""
+    # Without `site`, only README.md is written, and nothing is asked of the network.
     # A lock of an earlier release may hold secrets, which are taken out once they are known.
     learn_users_secrets()
     with contextlib.suppress(InputError):
@@ -59,7 +59,7 @@ def write_readme(path: Path, text: str) -> None:
 
 
 def write_site(folder: Path, files: Mapping[str, bytes]) -> None:
-    """Nothing is written unless all of it can be."""
+    # Nothing is written unless all of it can be.
     ours = _read_manifest(folder / MANIFEST)
     for name in files.keys() - ours:
         if (folder / name).exists() and not _holds(folder / name, files[name]):

@@ -185,7 +185,7 @@ def publish_site(table: Table, locks: Sequence[Lock], config: Config) -> None:
 
 
 def _exports(locks: Sequence[Lock], mirrors: Mirrors) -> Iterator[tuple[Lock, str, str]]:
-    """An export that fails costs only that download."""
+    """Each lock's export, with its file name. One that fails costs only that download."""
     setting = f"{__version__} {settings.pypi_urls(mirrors)} {conda.channel_url(mirrors)}"
     outages = Outages()
 

@@ -28,7 +28,7 @@ class Adviser:
         self._finder = Finder(index, job.needs, job.as_of)
 
     def advise(self, conflict: ConflictError, releases: Iterable[str]) -> ConflictError:
-        """`releases` are those of torch that have a build for the cell's Python and platform."""
+        """Adds ways out. `releases` are torch's with a build for the cell's Python and platform."""
         options = list(self._other_pins(conflict))
         if conflict.about_python:
             options += self._other_python()

@@ -128,7 +128,7 @@ def _is_of(name: str, file: DistFile) -> bool:
 
 
 def needs_compiler(release: Release) -> bool:
-    """A very large archive is taken to need one."""
+    # A very large archive is taken to need one.
     file = release.best
 
     def look() -> bool:
@@ -171,7 +171,7 @@ def warnings_about(release: Release) -> Iterator[Note]:
 
 
 def _storable(url: str) -> str:
-    """Locks are committed, so an address that holds a secret can't go in as it is."""
+    """The address without its secrets, since locks are committed. Raises where one remains."""
     address = without_query_token(without_credentials(url))
     if hide_marked(address) == address:
         return address

@@ -15,7 +15,7 @@ from torchproof._resolve.problem import LockJob
 
 
 class Guards:
-    """A limit is weighed only once its package is in play, since that takes an index page."""
+    """The limits on one lock. Each is weighed once its package is in play: that takes a page."""
 
     def __init__(self, job: LockJob, users_own: list[Requirement], finder: Finder) -> None:
         self._users_own, self._finder = users_own, finder
@@ -54,7 +54,7 @@ class Guards:
         ]
 
     def _past_a_yank(self, limit: Limit) -> Limit:
-        """The only torchvision for an old torch may be yanked, and only an exact pin gets it."""
+        """Makes the limit an exact pin where only a yanked torchvision suits an old torch."""
         if limit.package not in paired_packages():
             return limit
         wanted = SpecifierSet(limit.specifier)

@@ -94,7 +94,7 @@ def _refuse_what_pip_cannot_do(problem: Problem) -> None:
 
 
 def _compile_in_order(python: Path, problem: Problem, indexes: tuple[str, ...]) -> Solution:
-    """pip takes the highest version of any index. Only the first that knows a project counts."""
+    """Solves with the first index that knows each project, where pip takes the highest of any."""
     try:
         return _compile(python, problem, indexes[:1], [])
     except ConflictError as conflict:

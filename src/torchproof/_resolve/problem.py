@@ -54,7 +54,7 @@ class Solution(Struct, frozen=True):
 
 class Locker(Protocol):
     def solve(self, problem: Problem) -> Solution:
-        """Raises ConflictError where no solution exists, and ToolError where it can't tell."""
+        """A solution. Raises ConflictError where none exists, and ToolError where it can't tell."""
         ...
 
 

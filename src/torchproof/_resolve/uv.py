@@ -145,7 +145,7 @@ def _conflict(text: str, problem: Problem) -> ConflictError:
 
 
 def _with_stand_ins(sentence: str, problem: Problem) -> str:
-    """uv takes a stand-in for the only release that there is."""
+    """Rewords a sentence in which uv takes a stand-in for the only release that there is."""
     for name, version in problem.stand_ins.items():
         lacking = rf"{_NONE_OF} {name}[=<>!{{][^ ]*(?:, [<>][^ ]*)*"
         only = rf"only {name}[=<>][^ ]* is available"

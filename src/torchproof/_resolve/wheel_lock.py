@@ -40,7 +40,7 @@ _RESOLVED_FIELDS = re.compile(r"^(?:Requires-Dist|Requires-Python|Provides-Extra
 
 
 class WheelLocking:
-    """`torch` is the cell's own wheel, or None where `provided` (by conda) holds torch."""
+    """Locks one cell's wheels. `torch` is its own wheel, or None where conda has `provided` it."""
 
     def __init__(
         self,

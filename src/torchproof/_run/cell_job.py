@@ -78,7 +78,7 @@ class CellJob:
         )
 
     def not_done(self, error: Exception) -> CellResult:
-        """Our own failure: each probe that was due ends in `error`."""
+        """The result after our own failure: each probe that was due ends in `error`."""
         log.error("%s could not be tested\n%s", self.lock.cell.id, error)
         cause = publishable(str(error), _own_places())
         errors = [ProbeResult(probe.name, "error", 0.0, cause, probe.version) for probe in self.due]
@@ -137,7 +137,7 @@ def not_run(cell: Cell, lock: Lock | None, why: str) -> CellResult:
 def probe_cell(
     job: CellJob, environment: Environment, copies: Iterator[Environment], host: Host
 ) -> CellResult:
-    """Each of the user's checks runs in the next of `copies`, so that none can spoil another."""
+    """Runs what is due. Each user's check gets the next of `copies`, so none can spoil another."""
     fresh = _probe(job, [probe for probe in job.due if probe.builtin], environment, host)
     for check, copy in zip(job.users_checks, copies, strict=False):
         fresh += _probe(job, [check], copy, host, environment)
@@ -155,7 +155,7 @@ def probe_cell(
 def _probe(
     job: CellJob, probes: list[Probe], where: Environment, host: Host, *origins: Environment
 ) -> list[ProbeResult]:
-    """Damaged bytecode is removed, from what `where` was copied from too, and costs one retry."""
+    """Runs probes, and once more after removing damaged bytecode, from the `origins` too."""
 
     def run() -> list[ProbeResult]:
         return list(

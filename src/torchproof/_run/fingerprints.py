@@ -52,7 +52,7 @@ def conditions(python: str) -> str:
 
 
 def project_state(config: Config) -> str:
-    """The same for the same files on any machine. What git ignores, and our own, don't count."""
+    """A digest of the project's files, alike on any machine. Ours and ignored ones don't count."""
     ours = (config.envs, config.reports, cache_dir(), Path("torchproof-ci").absolute())
     roots = dict.fromkeys([Path.cwd(), config.folder])
     paths = {path for root in roots for path in _tracked(root) or _walked(root, ours)}

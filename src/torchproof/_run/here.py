@@ -49,7 +49,7 @@ def _probe(job: CellJob, environment: Environment, store: Store, host: Host) -> 
 
 
 def _untouched_copies(lock: Lock, environment: Environment, store: Store) -> Generator[Environment]:
-    """One copy serves until a check writes to it. That may have reached the original too."""
+    """A copy for each check. One serves until written to, which may reach the original too."""
     with contextlib.ExitStack() as leases:
         while True:
             with store.private_copy(environment) as copy:

@@ -31,7 +31,7 @@ class Recorder:
         return max(self.runs.values(), key=verdicts, default=None)
 
     def record(self, host: Host, result: CellResult) -> None:
-        """A later result for a cell replaces its earlier one in the same run."""
+        # A later result for a cell replaces its earlier one in the same run.
         run = self.runs.get(host.id) or new_run(host, self._origin, self._earlier)
         cells = {cell.id: cell for cell in run.cells} | {result.id: result}
         self.runs[host.id] = run = replace(run, cells=tuple(cells.values()))
@@ -40,10 +40,10 @@ class Recorder:
 
 
 class EarlierResults:
-    """Only runs from this very cache count: a fresh clone proves its cells for itself."""
+    """The results to reuse. Only this very cache's count: a fresh clone proves its own cells."""
 
     def __init__(self, runs: Iterable[Run], origin: str, host: Host | None) -> None:
-        """With no `host`, any will do: a scheduler chooses the node, not we."""
+        # With no `host`, any will do: a scheduler chooses the node, not we.
         self._seen = defaultdict[tuple[str, str | None], list[tuple[Host, CellResult]]](list)
         for run in runs:
             if run.origin == origin and host in (None, run.host):

@@ -179,7 +179,7 @@ class Queue:
 
 
 def result_of(job: "submitit.Job[Value]", state: str) -> Value:
-    """Only a job that ended by itself counts: Slurm's signals would look like a probe's crash."""
+    # Only a job that ended by itself counts: Slurm's signals would look like a probe's crash.
     ended_how = f"Slurm job {job.job_id} " + ("was lost" if state == GONE else f"ended as {state}")
     if state not in ("COMPLETED", GONE):
         said = (job.stderr() or "").strip().splitlines()[-1:] if state == "FAILED" else []

@@ -39,7 +39,7 @@ def copy_size(source: Path) -> int:
 
 
 def copy_environment(source: Path, target: Path) -> None:
-    """The folders' names are of one length, so one replaces the other even inside a binary."""
+    # The folders' names are of one length, so one replaces the other even inside a binary.
     old_root, new_root = disk.long_path(source), disk.long_path(target)
     old_name, new_name = source.name.encode(), target.name.encode()
 
@@ -75,7 +75,7 @@ def copy_environment(source: Path, target: Path) -> None:
 
 
 def add_pip(environment: Environment, mirrors: Mirrors) -> None:
-    """Without one, a command's `pip install` would find the host's pip and install there."""
+    # Without one, a command's `pip install` would find the host's pip and install there.
     patterns = ("lib/python*/site-packages/pip", "Lib/site-packages/pip")
     if any(any(environment.root.glob(pattern)) for pattern in patterns):
         return
@@ -86,7 +86,7 @@ def add_pip(environment: Environment, mirrors: Mirrors) -> None:
 
 
 def remove_bytecode(environment: Environment) -> None:
-    """Fingerprints leave it out, since Python writes it. That of a Python we fetched goes too."""
+    """Removes an environment's bytecode, which fingerprints leave out, and a fetched Python's."""
     base = environment.python.resolve().parents[1]
     for root in {environment.root, *([base] if base.is_relative_to(store_dir().resolve()) else [])}:
         for folder in list(root.rglob(disk.BYTECODE)):
@@ -98,12 +98,12 @@ def _is_shared(name: str, status: os.stat_result) -> bool:
 
 
 def _may_name_its_place(name: str, status: os.stat_result) -> bool:
-    """A file that is linked to a package was not written for this environment."""
+    # A file that is linked to a package was not written for this environment.
     return status.st_nlink == 1 or name.startswith(_SCRIPT_FOLDERS)
 
 
 def _clone(old: str, new: str) -> bool:
-    """Btrfs, XFS and ZFS can share a file's blocks until one side is written to."""
+    """Shares a file's blocks until one side is written to, as Btrfs, XFS and ZFS can."""
     if sys.platform == "linux":
         import fcntl
 

@@ -37,7 +37,7 @@ def gate(name: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def hold(name: str) -> Iterator[None]:
-    """Enter this inside the name's gate. It may be left on another thread."""
+    """Marks the name as in use. Enter it inside the name's gate; any thread may leave it."""
     path = _folder() / f"{name}.{secrets.token_hex(8)}.hold"
     lock = try_lock(path)
     try:
@@ -74,7 +74,7 @@ def alone(name: str, *, wait: bool = False) -> Iterator[bool]:
 
 
 def is_held(name: str) -> bool:
-    """Ask this inside the name's gate. It clears the holds of those who died."""
+    # Ask this inside the name's gate. It clears the holds of those who died.
     for path in children(_folder()):
         if path.name.startswith(f"{name}.") and path.suffix == ".hold":
             if not (lock := try_lock(path)):
@@ -100,7 +100,7 @@ def _folder() -> Path:
 
 
 def _turns() -> Iterator[None]:
-    """Polls, since Ctrl-C can't interrupt a worker thread that is blocked on a lock."""
+    """Paces a poll, since Ctrl-C can't interrupt a worker thread that is blocked on a lock."""
     polls = 0
     while True:
         yield

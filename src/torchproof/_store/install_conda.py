@@ -26,7 +26,7 @@ def conda_python(root: Path) -> Path:
 
 
 def install_conda_pins(root: Path, pins: Sequence[CondaPin], mirrors: Mirrors) -> None:
-    """Call it while `packages.installing`."""
+    # Call it while `packages.installing`.
     channels = {name: conda.channel_url(mirrors, name) for name in {pin.channel for pin in pins}}
     # One at a time, since two files of one name would share a folder.
     with holds.gate("conda"):

@@ -35,7 +35,7 @@ def create_venv(root: Path, interpreter: Path) -> None:
 
 
 def install_pins(python: Path, version: str, pins: Sequence[Pin], mirrors: Mirrors) -> None:
-    """Exactly these files and no others. Call it while `packages.installing`."""
+    """Installs exactly these files and no others. Call it while `packages.installing`."""
     packages.drop_altered(packages.cached_wheels(pins))
     packages.forget_missing_wheels()
     indexes = settings.pypi_urls(mirrors)
@@ -61,7 +61,7 @@ def install_pins(python: Path, version: str, pins: Sequence[Pin], mirrors: Mirro
 
 
 def install_requirements(python: Path, requirements: Sequence[str], mirrors: Mirrors) -> None:
-    """For tools, which have no lock. Their files are copies, so the packages can be swept."""
+    """Installs a tool, which has no lock. Its files are copies, so the packages can be swept."""
     packages.drop_altered(packages.cached_wheels(None))
     packages.forget_missing_wheels()
     command = [*_install(python, "copy"), "--", *requirements]
@@ -69,7 +69,7 @@ def install_requirements(python: Path, requirements: Sequence[str], mirrors: Mir
 
 
 def install_unshared(python: Path, requirement: str | Path, mirrors: Mirrors) -> bool:
-    """One package, past the cache."""
+    """Installs one package, past the cache."""
     command = [*_install(python, "copy"), "--no-cache", "--no-deps", "--", requirement]
     return _uv(command, settings.pypi_urls(mirrors)).ok
 
@@ -95,7 +95,7 @@ def _check(finished: process.Finished) -> None:
 
 
 def _with_login(pin: Pin, servers: Sequence[str], logins: dict[str, str]) -> Pin:
-    """uv expands `${NAME}` in a URL, so credentials reach neither a file nor the arguments."""
+    """The pin with a `${NAME}` for uv to expand, so credentials reach no file or argument."""
     if (address := settings.with_credentials(pin.url, servers)) == pin.url:
         return pin
     name = f"TORCHPROOF_ADDRESS_{len(logins)}"

@@ -84,7 +84,7 @@ def drop_altered(packages: Iterable[Path]) -> list[Path]:
 
 
 def forget_missing_wheels() -> None:
-    """uv notices that a downloaded wheel was dropped, but trusts its note of one from a folder."""
+    # uv notices that a downloaded wheel was dropped, but trusts its note of one from a folder.
     notes = list(wheels_dir().glob("wheels-v*/**/*.rev"))
     present = [package.name.encode() for package in wheels_dir().glob("archive-v*/*")]
     for note in notes:

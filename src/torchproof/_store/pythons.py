@@ -52,7 +52,7 @@ log = logging.getLogger(__name__)
 
 
 def find_interpreter(python: str, mirrors: Mirrors) -> Path:
-    """`python` is as "3.11". A fetched one is kept from eviction until this process ends."""
+    # `python` is as "3.11". A fetched one is kept from eviction until this process ends.
     return slots.until_exit.enter_context(use_interpreter(python, mirrors))
 
 
@@ -88,7 +88,7 @@ def installed_interpreter(python: str) -> Path | None:
 
 
 def still_starts(interpreter: Path) -> bool:
-    """For that of a built environment, which may have been made under other variables."""
+    """Whether a built environment's Python starts: it may have been made under other variables."""
     with contextlib.suppress(ToolError):
         return _is_fetched(interpreter) or bool(_facts(interpreter))
     return False
@@ -99,7 +99,7 @@ def _is_fetched(program: Path) -> bool:
 
 
 def _facts(program: Path) -> _Facts:
-    """Only answers are remembered, so a Python that has been repaired is seen to be."""
+    """What a Python says of itself. Only answers are remembered, so a repair is seen."""
     # It has to start as a probe will, with no more of the loader's variables than that gets.
     env = {key: value for key, value in os.environ.items() if not key.startswith(_LOADER_VARIABLES)}
     if libraries := os.pathsep.join(own_library_folders(program, os.environ)):

@@ -107,7 +107,7 @@ class Slot:
         return [path for path in found if _OURS.fullmatch(path.name)]
 
     def new_folder(self) -> Path:
-        """For one who holds this slot. Left behind, it is removed once nobody does."""
+        # For one who holds this slot. Left behind, it is removed once nobody does.
         folder = self._marker_path.with_name(f"{self.key}-{secrets.token_hex(3)}")
         folder.mkdir(parents=True)
         return folder
@@ -188,7 +188,7 @@ def slots(shelf: str) -> list[Slot]:
 
 
 def stamp(program: str | Path) -> str:
-    """Changes when the program is replaced or removed."""
+    """A text that changes when the program is replaced or removed."""
     try:
         status = os.stat(program)
     except OSError:

@@ -40,7 +40,7 @@ def evictions(*, spare: Collection[Path] = (), wait: bool = False) -> Iterator[i
 
 
 def all_slots() -> list[slots.Slot]:
-    """In the order of their removal."""
+    """Every slot, in the order of removal."""
     shelves = (slots.ENVIRONMENTS, slots.TOOLS, slots.PYTHONS)
     return [slot for name in shelves for slot in slots.slots(name)]
 
@@ -50,7 +50,7 @@ def stays(slot: slots.Slot) -> bool:
 
 
 def _is_depended_on(slot: slots.Slot) -> bool:
-    """A fetched Python stays for as long as an environment made from it does."""
+    # A fetched Python stays for as long as an environment made from it does.
     if slot.shelf != slots.PYTHONS or not (python := slot.marker):
         return False
     users = filter(None, (user.marker for user in all_slots()))
@@ -78,7 +78,7 @@ class Space:
         return self._budget is None or cache_size() - removable + in_budget <= self._budget
 
     def make_room(self, lock: Lock) -> None:
-        """The budget bends for a build that needs more than all of it. The disk can't."""
+        # The budget bends for a build that needs more than all of it. The disk can't.
         cached = packages.cached_for(lock)
         on_disk, in_budget = _needs(lock, cached)
         if self._evict(on_disk, in_budget, spare=cached, wait=True) or not on_disk:
@@ -102,7 +102,7 @@ class Space:
                 self._evict(0, 0)
 
     def free_all(self, lock: Lock) -> bool:
-        """After the disk has filled up. Says whether that made any room."""
+        """Evicts all it can after the disk has filled up, and says whether that made any room."""
         return sum(evictions(spare=packages.cached_for(lock), wait=True)) > 0
 
     def _evict(

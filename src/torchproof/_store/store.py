@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 class Store:
-    """Safe to share between threads, and to use beside other processes on the same cache."""
+    """The cache of environments. Threads may share it, and other processes may use the same one."""
 
     def __init__(self, mirrors: Mirrors, *, disk_budget: int | None = None) -> None:
         self._mirrors = mirrors
@@ -42,7 +42,7 @@ class Store:
         return token
 
     def in_use(self) -> contextlib.AbstractContextManager[None]:
-        """Held by a whole run, to keep `cache prune` from its index replies and work files."""
+        """Keeps `cache prune` from a run's index replies and work files. The whole run holds it."""
         return inventory.in_use()
 
     def has(self, lock: Lock) -> bool:
@@ -78,7 +78,7 @@ class Store:
         self._space.keep_to_budget()
 
     def is_intact(self, environment: Environment) -> bool:
-        """For one that was leased before users' code ran in another, which may share its files."""
+        """Whether it is unaltered, after users' code ran in another that may share its files."""
         return slots.Slot.holding(environment.root).intact() == environment.root
 
     @contextlib.contextmanager

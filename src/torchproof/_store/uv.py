@@ -57,7 +57,7 @@ def run_uv(
     cwd: Path | None = None,
     variables: dict[str, str] | None = None,
 ) -> process.Finished:
-    """`indexes` are in order of priority. They go by variable, since arguments are public."""
+    # `indexes` are in order of priority. They go by variable, since arguments are public.
     env = {
         name: value
         for name, value in os.environ.items()

@@ -78,7 +78,7 @@ def walk(folder: Path, *, skip: str = "") -> Iterator[tuple[str, os.stat_result]
 
 
 def fingerprint(folder: Path) -> str:
-    """Changes when anything but bytecode is added, removed or written to."""
+    """A digest that changes when anything but bytecode is added, removed or written to."""
     hasher = hashlib.sha256()
     for name, status in walk(folder, skip=BYTECODE):
         facts = (status.st_size, status.st_mtime_ns, status.st_mode & stat.S_IXUSR)

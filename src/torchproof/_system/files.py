@@ -49,7 +49,7 @@ def cache_dir() -> Path:
 
 
 def store_dir() -> Path:
-    """All that torchproof keeps is under this, since the cache folder may hold a user's files."""
+    """The folder of all that torchproof keeps, since the cache folder may hold a user's files."""
     return cache_dir() / "store-v1"
 
 
@@ -115,7 +115,7 @@ def write_atomic(path: Path, content: str | bytes, *, durable: bool = True) -> N
 
 
 def refuse_foreign(path: Path, signature: str, remedy: str) -> None:
-    """Call it before replacing a file. One that is empty, or starts with `signature`, is ours."""
+    """Refuses to replace someone's file. One that is empty, or starts with `signature`, is ours."""
     if path.is_file():
         with path.open("rb") as file:
             start = decode_text(file.read(8 * len(signature)))
@@ -126,7 +126,7 @@ def refuse_foreign(path: Path, signature: str, remedy: str) -> None:
 
 
 def move(source: Path, target: Path) -> None:
-    """Windows refuses while either is open, as in a reader or a virus scanner: those soon pass."""
+    """Renames, with retries: Windows refuses while a reader or a virus scanner has either open."""
     for pause in _BUSY_PAUSES if sys.platform == "win32" else ():
         with contextlib.suppress(PermissionError):
             return os.replace(source, target)

@@ -48,7 +48,7 @@ def end_abandoned() -> None:
 
 
 def _is_dead(owner: str) -> bool:
-    """Only what is certain: an id of another host or container, or one used again, proves none."""
+    # Only what is certain: an id of another host or container, or one used again, proves none.
     pid, _, space = owner.partition("@")
     if space != _id_space() or not pid.isdecimal():
         return False

@@ -20,7 +20,7 @@ _WATCH = 'read _; kill -s KILL -- "-$0"; exec "$@"'
 
 
 def find_program(name: str, folders: Iterable[str]) -> str | None:
-    """`shutil.which` on Windows tries the current folder first, and adds no .exe to a path."""
+    # `shutil.which` on Windows tries the current folder first, and adds no .exe to a path.
     endings = [""]
     if sys.platform == "win32":
         known = (os.environ.get("PATHEXT") or ".COM;.EXE;.BAT;.CMD").lower().split(";")
@@ -70,7 +70,7 @@ def started(
 
 @contextlib.contextmanager
 def _watched(group: int, command: Sequence[str]) -> Iterator[None]:
-    """A shell outlives a kill -9 to act for us. Linux's death signal would reach only one child."""
+    """Has a shell kill the group after our kill -9. Linux's death signal reaches only one child."""
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):  # an image with no shell
             watcher = subprocess.Popen(

@@ -97,7 +97,7 @@ def with_logins_encoded(setting: str) -> str:
 
 @contextlib.contextmanager
 def secrets_handed_on() -> Iterator[None]:
-    """For starting torchproof elsewhere, as on a Slurm node, with no file holding the values."""
+    """Hands the secrets to a torchproof started elsewhere, as on a Slurm node, through no file."""
     os.environ[_HANDED_ON] = json.dumps(sorted(_values.copy()))
     try:
         yield
@@ -213,7 +213,7 @@ def _pattern_of(values: frozenset[str]) -> re.Pattern[str]:
 
 
 def _as_a_whole(form: str) -> str:
-    """Letters and digits alone could be part of a hash or of a name."""
+    """A whole-word pattern, since letters and digits alone could be part of a hash or a name."""
     return rf"(?<![^\W_]){form}(?![^\W_])" if form.isalnum() else re.escape(form)
 
 
@@ -230,7 +230,10 @@ def publishable(text: str, places: Mapping[Path, str] | None = None) -> str:
 
 
 def _spellings(path: str) -> str:
-    """Windows and macOS ignore case. Windows takes either slash, and `repr` doubles its own."""
+    """A pattern for a path as it may be printed.
+
+    Windows and macOS ignore case. Windows takes either slash, and `repr` doubles its own.
+    """
     pattern = re.escape(path)
     if sys.platform == "win32":
         pattern = r"(?:\\\\?|/)".join(map(re.escape, path.split("\\")))

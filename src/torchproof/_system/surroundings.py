@@ -59,7 +59,7 @@ def _has_home() -> bool:
 
 
 def _temporary_home() -> str:
-    """The same each time, so that the cache lasts. Never one that someone else could fill."""
+    """A home that is the same each time, so the cache lasts, and that no one else could fill."""
     with contextlib.suppress(OSError):
         if sys.platform == "win32":
             return tempfile.gettempdir()  # each user has their own

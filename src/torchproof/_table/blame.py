@@ -25,7 +25,7 @@ _KILLED_ONCE = re.compile(r"killed by SIG(HUP|INT|QUIT|KILL|TERM|XCPU|XFSZ)\b")
 
 
 def as_it_counts(result: CellResult) -> CellResult:
-    """With each failure that is the host's as an `error`, which never counts against a cell."""
+    """The result with each failure that is the host's as an `error`, which never counts."""
     if result.verdict != "fail":
         return result
     probes = tuple(_as_it_counts(probe, result.findings) for probe in result.probes)
@@ -63,7 +63,7 @@ def _as_it_counts(probe: ProbeResult, findings: Sequence[Finding]) -> ProbeResul
 
 
 def _hosts_fault(probe: ProbeResult, findings: Sequence[Finding]) -> str:
-    """The cell's findings give the candidates, and the probe's own words must bear one out."""
+    """The host's fault, if any: one of the cell's findings that the probe's own words bear out."""
     roots = [each.id for each in findings if not each.follows_from and each.id in kinds()]
     sure = {id: excuses for id in roots if (excuses := kinds()[id].excuses)}
     if not sure or _HARDWARE.keys() & set(roots):

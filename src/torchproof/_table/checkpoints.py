@@ -19,7 +19,7 @@ class _Peer(msgspec.Struct):
 
 
 def checkpoint_grid(results: Iterable[Recorded]) -> tuple[Exchange, ...]:
-    """Each cell's results come oldest first, and the latest word on a pair of cells stands."""
+    # Each cell's results come oldest first, and the latest word on a pair of cells stands.
     latest = {}
     for seen in results:
         for name, (writer, formats) in _loaded(seen).items():

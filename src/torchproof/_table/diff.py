@@ -59,7 +59,7 @@ def diff_newest(config: Path | None) -> tuple[Run, list[Change], dict[str, str]]
 
 
 def diff_named(old: str, new: str, config: Path | None) -> tuple[Run, list[Change]]:
-    """Each is a run's file, or its id or the start of it."""
+    """Compares two runs, each named by its file, or by its id or the start of it."""
     before, after = _find(old, config), _find(new, config)
     return after, compare([before], after)
 
@@ -88,7 +88,10 @@ def _recorded(config: Path | None) -> list[Run]:
 
 
 def compare(old: Sequence[Run], new: Run) -> list[Change]:
-    """Worst first. `old` leaves out `new`. A cell that `new` lacks was not run, so is no change."""
+    """The changes from `old` to `new`, worst first.
+
+    `old` leaves out `new`. A cell that `new` lacks was not run, so is no change.
+    """
     earlier = by_cell(old)
     series = defaultdict(list)
     for results in earlier.values():

@@ -29,7 +29,7 @@ from torchproof._table.merge import Recorded, by_cell, observe, standing_of
 def load_table(
     locks: Sequence[Lock], envs: Path, reports: Path, mirrors: Mirrors, *, condensed: bool = False
 ) -> Table:
-    """With `condensed`, the cost doesn't grow with the runs, and cells' histories have gaps."""
+    # With `condensed`, the cost doesn't grow with the runs, and cells' histories have gaps.
     runs = condensed_runs(reports, locks) if condensed else read_runs(reports)
     by_wheel = read_facts(reports)
     facts = {
@@ -60,7 +60,7 @@ def fold(
     absent: Iterable[Absent],
     pytorch_index: str,
 ) -> Table:
-    """`facts` are by cell id. The order of the inputs, and repeats among them, change nothing."""
+    """Makes the table. `facts` are by cell id. The inputs' order and repeats change nothing."""
     results = by_cell(runs)
     entries = {}
     for lock in locks:
@@ -88,7 +88,7 @@ def evidence_without_runs(build: Build | None) -> Evidence:
 
 
 def cuda_build(cell: Cell, build: Build | None) -> CudaBuild | None:
-    """The build's own word outranks its name: a CUDA index also holds stray CPU wheels."""
+    """A cell's CUDA build. Its own word outranks its name: a CUDA index has stray CPU wheels."""
     if not build:
         return build_of(cell)
     if not build.has_cuda or not (cuda := build.cuda or cell.cuda):
@@ -189,7 +189,7 @@ def _history(results: list[Recorded]) -> tuple[Event, ...]:
 
 
 def _no_build(absent: Iterable[Absent], cells: list[Cell]) -> tuple[Absent, ...]:
-    """A lock outranks an older plan's word that there is no build."""
+    """The combinations that have no build. A lock outranks an older plan's word on that."""
     built = {
         (cell.python, cell.torch, cuda, cell.os, cell.arch, cell.source)
         for cell in cells

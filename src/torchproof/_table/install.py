@@ -24,7 +24,7 @@ def install_command(lock: Lock, pytorch_index: str) -> str:
 
 
 def lock_command(cell: Cell, path: str) -> str:
-    """Empty for a conda lock, which other tools read only once it is exported."""
+    """The command that installs a lock; empty for a conda lock, which has to be exported first."""
     if cell.source == "conda-forge":
         return ""
     return command_line(["pip", "install", "--require-hashes", "-r", path])

@@ -36,7 +36,7 @@ class Recorded(NamedTuple):
 
 
 def by_cell(runs: Iterable[Run]) -> dict[str, list[Recorded]]:
-    """Oldest first, whatever the order of the runs and however often one is given."""
+    """Each cell's results, oldest first, whatever the order of the runs and their repeats."""
     fullest = {run.id: run for run in sorted(runs, key=lambda run: len(run.cells))}
     cells = defaultdict(list)
     for run in in_order(fullest.values()):
@@ -59,7 +59,7 @@ def is_repeat(one: ProbeResult, other: ProbeResult) -> bool:
 
 
 def peers_of(probe: ProbeResult) -> frozenset[str]:
-    """`checkpoint-exchange` asks more as more cells save files."""
+    """The cells whose files `checkpoint-exchange` tried: it asks more as more cells save."""
     loaded = probe.details.get("loaded")
     return frozenset(loaded if isinstance(loaded, dict) else ())
 
@@ -73,7 +73,7 @@ def standing_of(seen: Recorded, digest: str | None) -> Standing:
 
 
 def observe(results: Sequence[Recorded], digest: str | None) -> tuple[Observation, ...]:
-    """Results of earlier locks are left to the history."""
+    """What each host saw. Results of earlier locks are left to the history."""
     groups = defaultdict(list)
     for seen in results:
         if (standing := standing_of(seen, digest)) != "earlier-lock":

@@ -61,7 +61,7 @@ def check_missing_modules(subject: Subject) -> Iterator[Remark]:
 
 
 def check_undeclared_packaging(subject: Subject) -> Iterator[Remark]:
-    """torch_version.py imports packaging, or else pkg_resources, and torch requires neither."""
+    # torch_version.py imports packaging, or else pkg_resources, and torch requires neither.
     for result in subject.results:
         if subject.torch and re.search(r"(?s)torch_version\.py.*pkg_resources", result.log):
             limits = limits_beside(subject.torch_release or "0", subject.host.os)

@@ -41,7 +41,7 @@ def check_torches(subject: Subject) -> Iterator[Remark]:
 
 
 def check_cuda_stacks(subject: Subject) -> Iterator[Remark]:
-    """A second stack is a fault only once it is loaded, or overwrites torch's: see mixes.py."""
+    # A second stack is a fault only once it is loaded, or overwrites torch's: see mixes.py.
     needed = {need.installed for need in subject.torch_needs}
     theirs = [package for package in subject.inventory.packages if _libraries(package)]
     ours = {name for package in theirs if package in needed for name in _libraries(package)}

@@ -44,7 +44,7 @@ def check_gpus(subject: Subject) -> Iterator[Remark]:
 
 
 def _build(subject: Subject, cuda: str) -> CudaBuild:
-    """The flags that nvcc was given tell of PTX too, and can be read when the import crashes."""
+    """The installed CUDA build. nvcc's flags tell of PTX too, even when the import crashes."""
     header = subject.torch_file("include/ATen/cuda/CUDAConfig.h")
     probed = [arch for result in subject.results for arch in result.details.get("archs") or ()]
     for text in (
@@ -142,7 +142,7 @@ def _check_fit(subject: Subject, build: CudaBuild) -> Iterator[Remark]:
 
 
 def _worked(subject: Subject) -> bool:
-    """What was seen to work outranks what the tables predict."""
+    """Whether the GPU was seen to work, which outranks what the tables predict."""
     probes = [result for result in subject.results if result.name in _GPU_PROBES]
     used = any(result.gpus_used and result.outcome == "pass" for result in probes)
     return used and not any(r.outcome in FAILURES for r in probes if "nccl" not in r.name)

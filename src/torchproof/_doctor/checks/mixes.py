@@ -55,7 +55,7 @@ def check_cuda_mix(subject: Subject, replay: Replay) -> Iterator[Remark]:
 
 
 def check_torch_mix(subject: Subject, replay: Replay) -> Iterator[Remark]:
-    """A libtorch for C++, or another environment's torch, on the library path."""
+    """Finds a libtorch for C++, or another environment's torch, on the library path."""
     if displaced := _displaced(subject, replay, is_torch_library):
         change = _change(subject, displaced, is_torch_library)
         unbound = [
@@ -139,7 +139,7 @@ def _replaced(subject: Subject, replay: Replay, involved: Sequence[Library]) -> 
 
 
 def _out_of_range(need: Need, installed: str, newer_too: bool) -> bool:
-    """NVIDIA's libraries serve programs built for an older release, so newer is no fault."""
+    # NVIDIA's libraries serve programs built for an older release, so newer is no fault.
     specifier = Requirement(need.spec).specifier
     try:
         floors = [
@@ -173,7 +173,7 @@ def _change(subject: Subject, displaced: Displaced, wanted: Callable[[str], obje
 
 
 def _without_outsiders(subject: Subject, unbound: Sequence[Unbound]) -> Assignments:
-    """With no copy of its own to compare, the environment can only be tried without them."""
+    """The variables to unset, to try the environment without libraries that it has no copy of."""
     routes = {each.route for u in unbound for each in (u.requester, u.provider) if each}
     return dict.fromkeys(sorted(routes.intersection(subject.variables) - {"PATH"}))
 

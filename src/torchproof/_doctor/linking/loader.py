@@ -30,7 +30,7 @@ class Opened:
 
 class Loader:
     def __init__(self, program: Path, search: Search, mapped: Iterable[str] = ()) -> None:
-        """Where the model and `mapped`, the real process's files, disagree, those win."""
+        # Where the model and `mapped`, the real process's files, disagree, those win.
         self._search = search
         self._mapped = {Path(os.path.realpath(path)) for path in mapped}
         self._by_name: dict[str, Library] = {}
@@ -55,7 +55,7 @@ class Loader:
     def open(
         self, name: str, *, shared: bool = False, caller: Library | None = None, route: str = ""
     ) -> Opened:
-        """As dlopen does. With `shared`, later libraries may bind to what this one brings."""
+        """Loads a library as dlopen does. With `shared`, later ones may bind to what it brings."""
         found = self._find(name, caller or self.program, route)
         if isinstance(found, Missing):
             return Opened(missing=[found])

@@ -12,7 +12,7 @@ _UNREADABLE = (OSError, ValueError, IndexError, struct.error)
 
 
 def read_binary(path: Path) -> Binary | None:
-    """None for a file that is absent, cut off, or no library."""
+    # None for a file that is absent, cut off, or no library.
     try:
         status = path.stat()
         return _read(path.resolve(), status.st_size, status.st_mtime_ns) if path.is_file() else None

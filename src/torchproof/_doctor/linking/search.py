@@ -38,7 +38,7 @@ class Search(Protocol):
         """What the user's variables force into every process."""
 
     def candidates(self, name: str, chain: Sequence[Library]) -> Iterable[Candidate]:
-        """`chain` is the library that asks, those that led to it, and last the program."""
+        """Where to look. `chain` is the asking library, those that led to it, then the program."""
 
     def is_builtin(self, name: str) -> bool:
         """Whether the system provides it without a file."""
@@ -46,7 +46,7 @@ class Search(Protocol):
 
 @dataclass(frozen=True)
 class LinuxSearch:
-    """ld.so(8). An RPATH beats LD_LIBRARY_PATH and is inherited; a RUNPATH is neither."""
+    """The search of ld.so(8). An RPATH beats LD_LIBRARY_PATH and is inherited; not so a RUNPATH."""
 
     variables: Mapping[str, str]
 
@@ -112,7 +112,7 @@ class WindowsSearch:
 
 @dataclass(frozen=True)
 class MacSearch:
-    """dyld(1). DYLD_LIBRARY_PATH beats even a full path."""
+    """The search of dyld(1). DYLD_LIBRARY_PATH beats even a full path."""
 
     variables: Mapping[str, str]
 

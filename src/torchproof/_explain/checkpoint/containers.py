@@ -73,7 +73,7 @@ def _opened(file: IO[bytes], size: int) -> Iterator[zipfile.ZipFile]:
 
 
 def _check_end(file: IO[bytes], size: int) -> None:
-    """zipfile reads the whole directory into memory, so its size is looked at first."""
+    """Checks the zip's end record first, since zipfile reads the whole directory into memory."""
     file.seek(max(size - _END_REACH, 0))
     tail = file.read(_END_REACH)
     start = tail.rfind(_END_RECORD)
@@ -111,14 +111,14 @@ def _read_pickle(archive: zipfile.ZipFile, entries: dict[str, zipfile.ZipInfo]) 
 
 
 def _unchecked(entry: zipfile.ZipInfo) -> zipfile.ZipInfo:
-    """torch can be told to write no checksums. zipfile skips the check where there is none."""
+    """Makes zipfile skip the checksum of an entry that torch was told to write without one."""
     if getattr(entry, "CRC", None) == 0:
         del entry.CRC
     return entry
 
 
 def _check_sums(archive: zipfile.ZipFile, size: int) -> None:
-    """Tensors are stored uncompressed, so this reads no more than the file holds."""
+    # Tensors are stored uncompressed, so this reads no more than the file holds.
     stored = [
         entry
         for entry in archive.infolist()
@@ -175,7 +175,7 @@ class _Tensor(msgspec.Struct):
 
 
 def read_legacy(file: IO[bytes], size: int) -> Pickle:
-    """Five pickles, then each storage's element count and values (torch's `_legacy_save`)."""
+    # Five pickles, then each storage's element count and values (torch's `_legacy_save`).
     file.seek(0)
     _magic, _protocol, _system, content, _keys = (Pickle(file) for _ in range(5))
     storages = [content.storages[key] for key in sorted(content.storages)]

@@ -34,7 +34,7 @@ _NOTES = {
 
 
 def examine_checkpoint(file: IO[bytes], name: str) -> _Outcome:
-    """`file` must be seekable. Memory does not grow with the size of the tensors."""
+    # `file` must be seekable. Memory does not grow with the size of the tensors.
     size = file.seek(0, io.SEEK_END)
     file.seek(0)
     head = file.read(_HEAD_BYTES)

@@ -35,7 +35,10 @@ class Checkpoint(Struct, frozen=True):
 
 
 class UnreadableError(Exception):
-    """Its message is the evidence; `summary` and `remedy` replace the kind's own."""
+    """A checkpoint can't be read.
+
+    The message is the evidence; `summary` and `remedy` replace the kind's own.
+    """
 
     state: Soundness
 
@@ -115,7 +118,7 @@ def foreign_format(head: bytes) -> Foreign:
 
 
 def is_log(head: bytes, name: str) -> bool:
-    """`name` is empty for standard input."""
+    # `name` is empty for standard input.
     if checkpoint_format(head) or _CHECKPOINT_NAME.search(name):
         return False
     if not head:
@@ -127,7 +130,7 @@ def is_log(head: bytes, name: str) -> bool:
 
 
 def _is_text(head: bytes) -> bool:
-    """Logs hold stray bytes and other code pages, but few control codes."""
+    # Logs hold stray bytes and other code pages, but few control codes.
     text = head.decode(stream_encoding(head), errors="replace")
     controls = len(
         re.findall(r"[\x01-\x06\x0e-\x1a\x1c-\x1f]|\0(?=\0)", text)

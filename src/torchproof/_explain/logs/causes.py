@@ -23,7 +23,7 @@ def explain_text(text: str) -> tuple[Finding, ...]:
 
 
 def explain_stream(chunks: Iterable[bytes]) -> tuple[Described, tuple[Finding, ...]]:
-    """Memory does not grow with the length of the text."""
+    # Memory does not grow with the length of the text.
     return _explain(decode(chunks))
 
 
@@ -36,7 +36,7 @@ def _explain(texts: Iterable[str]) -> tuple[Described, tuple[Finding, ...]]:
 
 
 def causes(sightings: Sequence[Sighting], joined: Sequence[Finding]) -> tuple[Finding, ...]:
-    """`joined` are the findings that follow from the environment alone."""
+    """The findings of a log. `joined` are those that follow from the environment alone."""
     by_kind: dict[str, list[Sighting]] = {}
     for sighting in sorted(sightings, key=lambda sighting: sighting.rule.minor):
         by_kind.setdefault(sighting.rule.kind, []).append(sighting)
@@ -67,7 +67,7 @@ def _from_sightings(seen: Sequence[Sighting]) -> Finding:
 
 
 def _confirmed(fact: Finding, printed: Finding) -> Finding:
-    """The environment says more exactly what the error only hints at."""
+    """Joins an error's finding with the environment's, which says it more exactly."""
     said = printed.summary != kinds()[printed.id].summary
     lines = f"{printed.evidence}\n{fact.evidence}".splitlines()
     return replace(
@@ -86,7 +86,7 @@ def _following(cause: Finding, root: str) -> Finding:
 
 
 def _distinct(quotes: Iterable[str]) -> list[str]:
-    """Each rank prints the same message with other numbers."""
+    """The quotes that differ in more than numbers, since each rank prints the same message."""
     shapes: dict[str, str] = {}
     for quote in quotes:
         shape = re.sub(r"\d+", "", quote)

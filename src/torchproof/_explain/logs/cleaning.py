@@ -45,7 +45,7 @@ _PREFIXES = re.compile(
 
 
 def decode(chunks: Iterable[bytes]) -> Iterator[str]:
-    """The first chunk decides the encoding."""
+    # The first chunk decides the encoding.
     decoder = None
     for chunk in chunks:
         if decoder is None and chunk.startswith(bytes(8)):  # a log emptied under its writer
@@ -86,7 +86,7 @@ def _clean(text: str) -> str:
 
 
 def _numbered(failure: re.Match[str]) -> str:
-    """Rules read only ASCII, so a message in another language is given its number."""
+    """Adds its number to a Windows error in another language, since rules read only ASCII."""
     message = "".join(failure[1].split())
     for number, parts in _windows_errors().items():
         if any(part.replace(" ", "") in message for part in parts):

@@ -26,7 +26,7 @@ _NOT_PACKAGES |= {"arch", "cuda_works", "conda_built", "pypi_built"}
 
 
 class Described(Struct, frozen=True):
-    """None where the text doesn't say."""
+    """The environment that a text describes. None where it doesn't say."""
 
     python: str | None = None
     torch: str | None = None
@@ -41,7 +41,10 @@ class Described(Struct, frozen=True):
 
 
 class _Wording(Struct, frozen=True, forbid_unknown_fields=True):
-    """Each named group gives the fact of its name; `package` and `version` go together."""
+    """A way in which texts state facts.
+
+    Each named group gives the fact of its name; `package` and `version` go together.
+    """
 
     pattern: str
     trust: Trust
@@ -56,14 +59,14 @@ class _File(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Facts:
-    """A thread can describe several machines, so every value is kept, with its trust."""
+    """Every value that a text states, with its trust: a thread can describe several machines."""
 
     def __init__(self) -> None:
         self._values: dict[str, dict[Trust, list[str]]] = {}
         self._blocks_read: Counter[str] = Counter()
 
     def read(self, block: Squeezed) -> None:
-        """Of a long log, the start is read, and the first blocks in which each marker occurs."""
+        """Takes a block's facts: of a long log, the start and each marker's first blocks."""
         due = [
             marker
             for marker in ("", *map(squeeze, _data().markers))

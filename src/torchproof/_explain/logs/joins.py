@@ -57,7 +57,10 @@ def with_commands(findings: Sequence[Finding], facts: Facts) -> tuple[Finding, .
 
 
 def _release(facts: Facts, package: str) -> Version | None:
-    """Nightlies and vendors' builds follow other rules, and "NumPy 2.0" is talk, not a list."""
+    """A package's plain release, if the text names one.
+
+    Nightlies and vendors' builds follow other rules, and "NumPy 2.0" is talk, not a list.
+    """
     try:
         version = Version(facts.one(package) or "")
     except InvalidVersion:
@@ -123,7 +126,7 @@ def _architecture(facts: Facts, marks: Mapping[str, str]) -> Iterator[Finding]:
 
 
 def _cuda_build(facts: Facts, cuda: str) -> CudaBuild:
-    """conda's builds and people's own have other architectures than the wheel of their release."""
+    # conda's builds and people's own have other architectures than the wheel of their release.
     torch, os = _release(facts, "torch"), _os(facts)
     own_build = torch and torch.local and not variant_in_tag(str(torch))
     if not torch or own_build or "torch" in facts.all("conda_built"):

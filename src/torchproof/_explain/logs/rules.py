@@ -19,7 +19,7 @@ AFTER_REACH = 1500
 
 
 class Rule(Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
-    """Where several rules fit one phrase in one place, the first in its file wins.
+    """Recognises a message. Where several fit one phrase in one place, the first in its file wins.
 
     Patterns are matched against squeezed text, so they are in lower case, their spaces mean
     nothing, both slashes are / and both quotes are '. `$name` is one of the shared patterns.
@@ -80,7 +80,7 @@ def rules_by_phrase() -> dict[str, list[Rule]]:
 
 
 def is_source_code(text: str, start: int) -> bool:
-    """Notebooks and pytest print the lines around an error, with messages that were not raised."""
+    # Notebooks and pytest print the lines around an error, with messages that were not raised.
     return bool(_ending_at("$in_source", text, start))
 
 

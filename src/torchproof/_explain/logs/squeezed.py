@@ -30,7 +30,7 @@ def words_between_digits(squeezed: str) -> list[str]:
 
 
 class Squeezed:
-    """Positions count in `text`; the methods lead back to `original`."""
+    """A squeezed text to search. Positions count in `text`; the methods lead to `original`."""
 
     def __init__(self, original: str) -> None:
         self.original = original

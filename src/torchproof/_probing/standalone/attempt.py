@@ -166,7 +166,7 @@ def _variables(folder: Path, probe: Probe, bench: Bench, timeout: float) -> dict
 
 
 def _program(name: str, bench: Bench, cwd: Path) -> str:
-    """Windows would search our own PATH and folder, not the child's, so the search is done here."""
+    """A program's path. Windows itself would search our own PATH and folder, not the child's."""
     if re.fullmatch(r"(?i)python3?(\.exe)?", name):
         return str(bench.python)
     if os.path.dirname(name):

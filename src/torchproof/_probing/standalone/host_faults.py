@@ -54,7 +54,7 @@ def host_fault(
 
 
 def _signal(ended: Ended) -> str:
-    """A shell in between turns the signal into 128 plus its number."""
+    """The signal from outside that ended it, if any. A shell in between adds 128 to its number."""
     code = ended.returncode
     name = _SENT_FROM_OUTSIDE.get(-code if code < 0 else code - 128)
     return f"SIG{name}" if name and not ended.timed_out and sys.platform != "win32" else ""

@@ -55,7 +55,7 @@ def judge_users(ended: Ended, timeout: float) -> tuple[str, str]:
 
 
 def judge_built_in(ended: Ended, timeout: float, report: Mapping[str, Any]) -> tuple[str, str]:
-    """`report` is what the probe last wrote to its result file; empty if it never began."""
+    """The outcome and its reason. `report` is the probe's last result; empty if it never began."""
     outcome, step = report.get("outcome"), "exit" if "outcome" in report else report.get("step")
     during = f" (during: {step})" if step else ""
     if ended.returncode == _WINDOWS_CTRL_C:
@@ -77,7 +77,7 @@ def short_reason(reason: str) -> str:
 
 
 def short_log(ended: Ended) -> str:
-    """The end of the output says the most, but a stack has its innermost frame first."""
+    # The end of the output says the most, but a stack has its innermost frame first.
     text = _NOISE.sub("", ended.output)
     found = _STACKS.search(text)
     output, stacks = (text[: found.start()], text[found.start() :]) if found else (text, "")

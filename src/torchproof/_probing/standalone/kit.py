@@ -37,7 +37,7 @@ class BadInterpreterError(Exception):
 
 
 def main(probes_folder: Path, scripts: Mapping[str, tuple[str, str]]) -> int:
-    """`scripts` gives each probe's file name and version."""
+    """Runs the kit. `scripts` gives each probe's file name and version."""
     parser = _parser()
     args = parser.parse_args()
     if args.output and (args.output.is_dir() or not os.access(args.output.parent, os.W_OK)):

@@ -59,7 +59,7 @@ def gpus_present(listed: int, error: str | None) -> int:
 
 
 def encodable(text: str) -> str:
-    """Without the lone surrogates in which Python keeps undecodable bytes: JSON can't hold them."""
+    """The text less the lone surrogates that stand for undecodable bytes: JSON can't hold them."""
     try:
         return text.encode(errors="surrogateescape").decode(errors="replace")
     except UnicodeEncodeError:

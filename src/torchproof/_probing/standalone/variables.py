@@ -63,7 +63,7 @@ def _scrubbed(inherited: Mapping[str, str], python: Path) -> dict[str, str]:
 
 
 def _holds_only_the_driver(folder: Path) -> bool:
-    """Some container runtimes supply the driver through this variable alone."""
+    # Some container runtimes supply the driver through this variable alone.
     try:
         names = [entry.name for entry in folder.iterdir()]
     except OSError:

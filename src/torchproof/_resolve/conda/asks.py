@@ -60,7 +60,7 @@ def _applying(texts: tuple[str, ...], problem: Problem) -> list[tuple[str, Requi
 
 
 def _add_conda_requirement(asks: Asks, text: str, view: View) -> None:
-    """Files exported from other channels name builds and packages that conda-forge never had."""
+    # Files exported from other channels name builds and packages that conda-forge never had.
     spec = parse_spec(text)
     name = spec.name.normalized
     if channel_of(text) not in ("", CONDA_FORGE):
@@ -103,7 +103,7 @@ def _add_requirement(
 
 
 def parse_spec(text: str) -> MatchSpec:
-    """Any channel that the text names is dropped: a cell has one."""
+    # Any channel that the text names is dropped: a cell has one.
     try:
         return MatchSpec(text.rpartition("::")[2])
     except (InvalidMatchSpecError, PackageNameMatcherParseError) as error:
@@ -118,7 +118,7 @@ def channel_of(text: str) -> str:
 
 
 def spec_of(name: str, specifier: SpecifierSet) -> MatchSpec:
-    """conda has no local versions, and reads `==1.2.*` as an error."""
+    """A specifier as conda takes it: it has no local versions, and `==1.2.*` is an error."""
     clauses = []
     for clause in sorted(specifier, key=str):
         operator = "==" if clause.operator == "===" else clause.operator
@@ -129,7 +129,7 @@ def spec_of(name: str, specifier: SpecifierSet) -> MatchSpec:
 
 
 def is_pin(spec: MatchSpec) -> bool:
-    """As exports write them, and unlike a range, which someone chose."""
+    """Whether it is a pin, as exports write them, and not a range, which someone chose."""
     return not re.search(r"[<>~!|]", spec.version or "")
 
 
@@ -142,7 +142,7 @@ def loosened(spec: MatchSpec) -> list[MatchSpec]:
 
 
 def _name_in(project: str, view: View) -> str | None:
-    """A namesake that doesn't use Python, such as the Redis server, is another thing."""
+    """A project's conda name. A namesake with no Python, such as the Redis server, is not it."""
     known = (name for name in conda_names(project) if any(map(_uses_python, view.named(name))))
     return next(known, None)
 

@@ -79,7 +79,10 @@ def _limits(job: LockJob) -> Iterator[Ask]:
 
 
 def _runtimes(cell: Cell) -> Iterator[Ask]:
-    """A build accepts any later runtime of its major version, which may need a later driver."""
+    """Holds the runtimes to the cell's CUDA.
+
+    A build accepts any later runtime of its major version, which may need a later driver.
+    """
     for name in CUDA_RUNTIMES if cell.cuda else ():
         text = f"{name} {cell.cuda}.*"
         yield Ask(asks.parse_spec(text), text, installs=False)

@@ -32,7 +32,7 @@ class CondaSolution:
 
 
 class CondaLocker:
-    """A problem's `preferred` values are versions, each with any build string after a space."""
+    """Solves with conda's packages. A `preferred` version may have a build string after a space."""
 
     def __init__(self, mirrors: Mirrors) -> None:
         self._mirrors = mirrors

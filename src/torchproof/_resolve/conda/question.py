@@ -61,7 +61,7 @@ class System:
 
 
 def systems(platform: Platform, variant: str) -> list[System]:
-    """Never this host's own, so that a lock is the same wherever it is made."""
+    """The systems to solve for. Never this host's, so a lock is the same wherever it is made."""
     common = {**_ALWAYS[platform.os], "__archspec": f"1 {platform.arch}"}
     if cuda := variant_named(variant).cuda:
         common["__cuda"] = cuda
@@ -108,7 +108,7 @@ class Question:
         return ""
 
     def fitting(self, asks: Sequence[Ask]) -> list[Ask]:
-        """As many as can be added, the earlier ones first. Halving keeps the trials few."""
+        """As many asks as can be added, the earlier ones first. Halving keeps the trials few."""
         if not asks or self.adding(*asks).trial() is not None:
             return list(asks)
         if len(asks) == 1:
@@ -134,7 +134,7 @@ class Question:
 
 
 def installed(records: Records, question: Question) -> dict[str, PackageRecord]:
-    """With the system's virtual packages, which dependencies name like any other."""
+    """The records by name, with the virtual packages, which dependencies name like any other."""
     found: dict[str, PackageRecord] = dict(records)
     for virtual in question.system.virtual_packages():
         found[virtual.name.normalized] = PackageRecord(

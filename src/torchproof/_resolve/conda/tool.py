@@ -38,7 +38,7 @@ log = logging.getLogger(__name__)
 def run_conda_lock(
     view: View, wanted: Sequence[str], system: System, mirrors: Mirrors
 ) -> list[CondaPin]:
-    """`wanted` are bare names: the view holds only the versions that are allowed."""
+    # `wanted` are bare names: the view holds only the versions that are allowed.
     python, solver = tool_python([CONDA_LOCK], mirrors), solver_executable(mirrors)
     with tempfile.TemporaryDirectory(prefix="torchproof-") as temporary:
         folder = Path(temporary)
@@ -99,7 +99,7 @@ def _write_inputs(folder: Path, view: View, wanted: Sequence[str], system: Syste
 
 
 def _environment(folder: Path, solver: Path) -> dict[str, str]:
-    """With none of the user's pinned or default packages, which would slip into the lock."""
+    """conda-lock's variables, less the user's pinned or default packages, which would slip in."""
     env = {name: value for name, value in os.environ.items() if not name.startswith(_DROPPED)}
     env |= {"MAMBA_ROOT_PREFIX": str(folder / "root"), "MAMBA_NO_RC": "true"}
     env |= {"CONDA_NOTIFY_OUTDATED_CONDA": "false"}

@@ -34,7 +34,7 @@ class View:
         return [record for record in self.named(spec.name.normalized) if spec.matches(record)]
 
     def where(self, names: Iterable[str], keep: Callable[[RepoDataRecord], bool]) -> "View":
-        """Without those records of these names that fail `keep`."""
+        """The view without those records of these names that fail `keep`."""
         examined = set(names)
         return View(
             self.subdir,
@@ -55,7 +55,7 @@ class View:
         )
 
     def for_python(self, python: str) -> "View":
-        """Without builds for other Pythons, which are most of a channel and slow every solver."""
+        """The view without other Pythons' builds, which are most of a channel and slow solvers."""
         pythons = self.matching(MatchSpec(f"python {python}.*"))
 
         @cache
