@@ -73,3 +73,17 @@ def test_a_failure_on_unsuited_hardware_counts_only_there(archs, host, probes, i
     fits = [n for n, (gpu, v) in machines.items() if pick(table, Machine(LINUX, (gpu,), v)).choices]
     assert fits == offered
     assert table.cells[0].state == ("inspected" if offered else "failed")
+
+
+@pytest.mark.parametrize(("reason", "state"), [("CUDA error", "inspected"), ("1 != 2", "failed")])
+def test_a_projects_own_failure_on_such_hardware_is_still_the_projects(reason, state):
+    failed = run(1, result(LOCK, probe("command", "fail", reason)), host=gpu_host("12.0"))
+    assert table_of([LOCK], [failed], {LOCK.cell.id: facts(LOCK)}).cells[0].state == state
+
+
+@pytest.mark.parametrize(("project", "state"), [("mended", "cpu"), ("same", "mixed")])
+def test_a_project_is_judged_by_its_latest_state_on_any_host(project, state):
+    before = result(LOCK, probe(), probe("command", "fail", project="same"))
+    after = result(LOCK, probe(), probe("command", project=project))
+    runs = [run(1, before, host=gpu_host("8.6")), run(2, after)]
+    assert table_of([LOCK], runs).cells[0].state == state

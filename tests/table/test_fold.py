@@ -198,3 +198,10 @@ def from_index(version, filename):
 )
 def test_install_command(locked, command):
     assert install_command(locked, PYTORCH_INDEX.replace("//", "//me:secret@")) == command
+
+
+def test_a_password_in_an_old_run_is_not_published_again():
+    said = "401 from https://me:it's-s3cret@example.org/simple"
+    table = table_of([LOCK], [run(1, result(LOCK, probe(outcome="fail", reason=said, log=said)))])
+    assert "example.org" in repr(table)
+    assert "s3cret" not in repr(table)

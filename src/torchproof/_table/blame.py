@@ -16,7 +16,7 @@ from torchproof._model.result import (
     evidence_of,
     verdict_of,
 )
-from torchproof._model.table import Unsuited
+from torchproof._model.table import Check, Unsuited
 from torchproof._probing.standalone.built_in import BUILT_IN, IMPORT
 
 _HARDWARE: dict[str, Unsuited] = {"gpu-arch-unsupported": "gpu", "driver-too-old": "driver"}
@@ -35,7 +35,7 @@ def as_it_counts(result: CellResult) -> CellResult:
 
 
 def unsuited_part(
-    failed: Iterable[str], findings: Sequence[Finding], host: Host, build: CudaBuild | None
+    failed: Iterable[Check], findings: Sequence[Finding], host: Host, build: CudaBuild | None
 ) -> Unsuited | None:
     """The part of the host that explains all these failed probes, if the build can't use one."""
     roots = {each.id for each in findings if each.blame == "environment" and not each.follows_from}
@@ -48,8 +48,10 @@ def unsuited_part(
     return "gpu" if "gpu" in parts else "driver" if parts else None
 
 
-def _may_use_gpu(name: str) -> bool:
-    return name not in BUILT_IN or name == IMPORT or BUILT_IN[name].uses_gpu
+def _may_use_gpu(check: Check) -> bool:
+    if check.name not in BUILT_IN:
+        return "cuda" in f"{check.reason} {check.log}".lower()
+    return check.name == IMPORT or BUILT_IN[check.name].uses_gpu
 
 
 def _as_it_counts(probe: ProbeResult, findings: Sequence[Finding]) -> ProbeResult:

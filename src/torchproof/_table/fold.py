@@ -121,7 +121,7 @@ def _entry(lock: Lock, results: list[Recorded], facts: BuildFacts | None, instal
 
 
 def _with_scope(seen: Observation, host: Host, build: CudaBuild | None) -> Observation:
-    failed = [check.name for check in seen.checks if check.outcome in FAILURES]
+    failed = [check for check in seen.checks if check.outcome in FAILURES]
     if not failed or not (part := unsuited_part(failed, seen.findings, host, build)):
         return seen
     what = "GPU" if part == "gpu" else "driver"

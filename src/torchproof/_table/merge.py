@@ -1,9 +1,11 @@
 """Merges a cell's results from many runs into one observation a host and lock."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, timezone
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from torchproof._model.result import (
     COMMAND,
@@ -18,6 +20,7 @@ from torchproof._model.result import (
 )
 from torchproof._model.table import Check, Observation, Standing
 from torchproof._records.runs import in_order
+from torchproof._system.redact import hide_secrets
 from torchproof._table.blame import as_it_counts
 
 MAX_LOG_CHARACTERS = 6000  # the whole log stays in the run
@@ -75,10 +78,31 @@ def standing_of(seen: Recorded, digest: str | None) -> Standing:
 def observe(results: Sequence[Recorded], digest: str | None) -> tuple[Observation, ...]:
     """What each host saw. Results of earlier locks are left to the history."""
     groups = defaultdict(list)
-    for seen in results:
+    for seen in _without_mended(results, digest):
         if (standing := standing_of(seen, digest)) != "earlier-lock":
             groups[standing, seen.host].append(seen)
     return tuple(_observation(key[0], groups[key]) for key in sorted(groups))
+
+
+def _without_mended(results: Sequence[Recorded], digest: str | None) -> Iterator[Recorded]:
+    """Drops a project's failures, on any host, once a later state of it has passed that check."""
+    current = (seen for seen in results if standing_of(seen, digest) == "current")
+    latest = {p.check: p for seen in current for p in seen.result.probes if is_verdict(p)}
+
+    def is_mended(probe: ProbeResult) -> bool:
+        now = latest.get(probe.check, probe)
+        moved_on = now.outcome == "pass" and now.project not in ("", probe.project)
+        return probe.outcome in FAILURES and moved_on
+
+    for seen in results:
+        kept = tuple(probe for probe in seen.result.probes if not is_mended(probe))
+        if len(kept) == len(seen.result.probes):
+            yield seen
+        elif kept:
+            verdict = verdict_of(kept)
+            findings = seen.result.findings if verdict == "fail" else ()
+            result = replace(seen.result, probes=kept, verdict=verdict, findings=findings)
+            yield seen._replace(result=result)
 
 
 def _observation(standing: Standing, results: list[Recorded]) -> Observation:
@@ -128,14 +152,17 @@ def _merge(attempts: list[ProbeResult]) -> tuple[ProbeResult, Check]:
     # A copy adds nothing, unless the run that it was copied from is gone.
     counts.update({other.outcome for other in repeats} - set(counts))
     went_wrong = probe.outcome not in ("pass", "skipped")
-    return probe, Check(
-        probe.name,
-        probe.outcome,
-        probe.reason,
-        probe.gpus_used,
-        dict(sorted(counts.items())) if len(counts) > 1 else {},
-        probe.log[-MAX_LOG_CHARACTERS:] if went_wrong else "",
-        probe.command,
+    return (
+        probe,
+        Check(
+            probe.name,
+            probe.outcome,
+            hide_secrets(probe.reason) if went_wrong else probe.reason,  # an old run may hold one
+            probe.gpus_used,
+            dict(sorted(counts.items())) if len(counts) > 1 else {},
+            hide_secrets(probe.log)[-MAX_LOG_CHARACTERS:] if went_wrong else "",
+            probe.command,
+        ),
     )
 
 
@@ -149,4 +176,4 @@ def _findings(
         if seen is latest or any(p is failure for p in seen.result.probes for failure in failures)
     ]
     found = {(f.id, f.summary): f for seen in sources for f in seen.result.findings}
-    return tuple(found.values())
+    return tuple(replace(f, evidence=hide_secrets(f.evidence)) for f in found.values())
