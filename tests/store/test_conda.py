@@ -162,3 +162,7 @@ def test_the_channel_follows_the_users_settings(settings, encoding, tmp_path, mo
     assert (
         conda.channel_url(Mirrors(conda_forge="https://own.example/c/")) == "https://own.example/c"
     )
+
+
+def test_a_channel_in_an_unknown_users_home_is_a_plain_folder():
+    assert conda.channel_url(Mirrors(conda_forge="~no-such-user/c")).endswith("no-such-user/c")

@@ -129,7 +129,9 @@ def unreachable(url: str, error: Exception) -> NetworkError:
 
 def _as_url(location: object) -> str:
     text = os.path.expandvars(str(location))  # conda expands these, for tokens
-    return learn(text).rstrip("/") if "://" in text else Path(text).expanduser().absolute().as_uri()
+    if "://" in text:
+        return learn(text).rstrip("/")
+    return Path(os.path.expanduser(text)).absolute().as_uri()  # Path's raises on an unknown user
 
 
 def _entry(chosen: dict[str, Any], key: str, name: str) -> Any:
