@@ -166,6 +166,16 @@ def test_the_lock_installs_without_torchproof(project, index, private, monkeypat
     assert (tmp_path / "site/torch").is_dir()
 
 
+def test_a_hashed_folder_can_be_declared_public(project, index, private, monkeypatch):
+    configure(project, private(), source=["pytorch"])
+    assert "set that to `none`" in project("lock").output
+    monkeypatch.setenv("TOKEN_127_0_0_1", "none")
+    project("lock", "--upgrade")
+    (lock,) = project.folder.glob("envs/*.txt")
+    assert f"torch @ {index.root}/{TOKEN}/whl/cpu/" in lock.read_text()
+    assert "holds a secret" not in project("report").output
+
+
 def test_a_secret_in_an_old_lock_is_not_published(project, private):
     root = private("Qx7'Zk9w")
     configure(project, root, source=["pytorch"])

@@ -18,6 +18,8 @@ PASSWORDS = PASSWORDS.filter(lambda text: "${" not in text)
 SPELLINGS = st.sampled_from([str, quote, lambda text: quote(text, safe="")])
 SERVERS = st.sampled_from(["example.org", "a.example.org:8443", "127.0.0.1:80", "mirror:81"])
 
+UUID = "3c1f0a7e-52bd-4e19-9a6c-0d84b7e2f5a3"
+
 
 def forget():
     redact._values.clear()
@@ -73,10 +75,16 @@ def test_each_index_of_a_server_gets_its_own_token_back():
     assert [with_tokens(url) for url in stored] == files
 
 
-def test_a_token_that_reads_like_a_name_can_be_declared(monkeypatch):
+@pytest.mark.parametrize("root", ["https://example.org", "https://example.org/repository"])
+def test_a_token_that_reads_like_a_name_can_be_declared(monkeypatch, root):
     monkeypatch.setenv("TOKEN_EXAMPLE_ORG", "blue-horse")
-    stored = without_credentials(learn("https://example.org/blue-horse/simple"))
-    assert stored == "https://example.org/${TOKEN_EXAMPLE_ORG}/simple"
+    stored = without_credentials(learn(f"{root}/blue-horse/simple"))
+    assert stored == root + "/${TOKEN_EXAMPLE_ORG}/simple"
+
+
+@pytest.mark.parametrize("path", ["{}/repository/a", "{}/root/pypi/+simple", "repository/a/{}"])
+def test_a_token_beside_a_known_layout_is_found(path):
+    assert UUID not in without_credentials(learn(f"https://example.org/{path.format(UUID)}"))
 
 
 @pytest.mark.parametrize(
@@ -91,6 +99,18 @@ def test_a_token_that_reads_like_a_name_can_be_declared(monkeypatch):
         "git+ssh://git@example.org:team/lib.git@v1.dev",
         "git+https://example.org/lib.git@release.next",
         "file://C:/Users/me@example.org/wheels",
+        "http://mirror:8081/users/me@example.org/simple",
+        "git+http://forge:8080/team/lib.git@release.next",
+        "-i http://mirror:8081/simple  # ask me@example.org",
+        "https://example.org/artifactory/api/pypi/thirdpartypackages/simple",
+        "https://example.org/repository/machinelearningplatform/simple",
+        "https://example.org/api/v4/projects/mygroup%2Fml4h2o/packages/pypi/simple",
+        f"https://example.org/org/{UUID}/_packaging/{UUID}/pypi/simple",
+        "https://example.org/jsmith12345/dev/+simple",
+        "https://example.org/MLPlatform/pypiProxyRepo/PyTorchNightlyMirror",
+        "https://example.org/pytorch3d-wheels/linux_ppc64le/gfx110X-dgpu/cu118torch2",
+        "https://example.org/20240101T000000Z/2024-01-01T12:00:00Z/202401011200/1704067200",
+        "https://example.org/commits/72d9c316d3f6ede485146fe5aabd4e61dbc59069/simple",
     ],
 )
 def test_an_ordinary_address_is_left_alone(address):
@@ -105,6 +125,11 @@ def test_a_common_password_garbles_nothing(password):
     text = "a password for torch==2.5.1+cpu at https://example.org/artifactory/simple/cu118"
     assert hide_secrets(text) == text
     assert hide_secrets(address) == "https://***@example.org/artifactory/simple"
+
+
+@pytest.mark.parametrize("password", ["2024'Qx7", "2024#Qx7", "2024 Qx7", "7/Qx7"])
+def test_a_password_that_starts_with_digits_is_no_port(password):
+    assert without_credentials(f"https://me:{password}@example.org/a") == "https://example.org/a"
 
 
 def test_a_password_inside_a_hash_is_no_password():

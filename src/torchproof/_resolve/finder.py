@@ -165,7 +165,9 @@ def warnings_about(release: Release) -> Iterator[Note]:
         lack = "was stored without the token in its query, and may not download"
         yield warning(f"the address of {name} {lack}")
     for variable in token_variables(file.url) if release.by_address else ():
-        yield Note(f"the address of {name} needs a token: for pip or uv, set {variable} to it")
+        remedy = f"for pip or uv, set {variable} to it"
+        way_out = "if it is no secret, set that to `none` and run `lock --upgrade`"
+        yield Note(f"the address of {name} needs a token: {remedy}; {way_out}")
     if file.yanked:
         yield warning(f"{name} {release.version} is yanked, but was pinned")
 

@@ -20,7 +20,7 @@ _DOTTED = r"(?:(?:[\w-]+\.)+[A-Za-z][\w-]+|\d+(?:\.\d+){3}|localhost|\[[\dA-Fa-f
 _END = r"(?=$|[/?#\s]|[^\w@][^@/\s]*(?:$|[/\s]))"
 # People paste passwords without encoding them, so a login ends where a server's name starts.
 _LOGIN = (
-    rf"(?<=://)(?<!file://)(?!git@|{_DOTTED}(?:$|[/?#\s'\"]))(?:"
+    rf"(?<=://)(?<!file://)(?!git@|[\w-]+:\d{{2,5}}/|{_DOTTED}(?:$|[/?#\s'\"]))(?:"
     rf"(?:{{user}}:{{any}}*?|{{user}})@(?=(?:{_DOTTED}|[\w-]+:\d+){_END})"
     r"|{user}:(?!\d+(?:[/?#\s'\"]|$))(?:{any}*?@(?=[\w-]+(?:/|$))|[^/\s]*@)"  # a plain name
     r"|[^/\s'\"]+@)"
@@ -39,8 +39,19 @@ _INDEX_VARIABLE = re.compile(r"(?:PIP|UV|CONDA|MAMBA)_\w*(?:INDEX|LINKS|CHANNEL)
 _SHORTEST_SECRET = 8  # shorter values, such as "true", would blank ordinary words
 _SHORTEST_TOKEN = 10
 _UNMISTAKABLE = 16  # a value this long is hidden even inside a longer word
-# What the names of folders are made of: simple, cu118, PyPI, MyFeed, k8s, 20240101.
-_WORD = re.compile(r"(?!.{16})(?:[a-z]*|(?:[A-Z][a-z]+){0,3}[A-Z]{0,8})\d{0,4}|.{,4}|\d{,8}")
+# What the names of folders are made of.
+_WORD = re.compile(
+    r"(?!.{16})(?:[a-z]*|(?:[A-Z][a-z]+){0,3}[A-Z]{0,8})\d{0,4}|.{,4}|\d{,8}"  # cu118, MyFeed, k8s
+    r"|(?:Py|[A-Z]{2,3}|[a-z]{2,8})?(?:[A-Z](?=[a-z]{,2}[aeiouy])[a-z]{3,10})+"  # MLPlatform
+    r"|(?!.{10})[a-z]+\d{1,4}(?:[a-z]+|[A-Z])|(?:(?:cu|torch|py|rocm)\d+)+"  # ppc64le, cu118torch2
+    r"|(?:20\d{6}|\d\d)T[\d:]{4,8}Z?|20\d{8,12}|1[5-9]\d{8}"  # times
+)
+# Where the layout of an index's address has a name, whatever it looks like.
+_BEFORE_A_NAME = re.compile(
+    r"/(?:api/pypi|api/conda|artifactory|repository|projects|groups|_packaging"
+    r"|builds|commits?|snapshots?)$"
+)
+_AFTER_A_NAME = re.compile(r"(?:[^/]+/)?(?:_packaging|\+simple)(?:/|$)")
 # A password like these can't be told from ordinary text, and is hidden only in an address.
 _COMMON = re.compile(r".{,5}|[\w.+-]{,7}|[A-Za-z][a-z]{,8}|torch[a-z]*|\d+\.[\d.]+(?:\+\w+)?")
 _PLACEHOLDER = re.compile(r"\$\{(TOKEN_\w+)\}")
@@ -68,14 +79,8 @@ def learn(setting: str, *, index: bool = True) -> str:
     for _, server, path, query in _ADDRESS.findall(setting):
         for found in _URL_TOKENS.finditer(query):
             learn_password(found[0][len(found[1]) :])
-        parts = path.split("/")
-        tokens = [
-            part
-            for place, part in enumerate(parts)
-            if (parts[:place] == ["", "t"] and part and "${" not in part)
-            or (index and _is_token(part))
-        ]
         name = "TOKEN_" + re.sub(r"[^A-Z0-9]", "_", re.sub(r":\d+$", "", server).upper())
+        tokens = () if os.environ.get(name) == "none" else _tokens_in(path, index)
         for number, token in enumerate(tokens, start=1):
             _tokens[server + path, token] = name if number == 1 else f"{name}_{number}"
             learn_password(token)
@@ -183,12 +188,26 @@ def _secret_variables() -> list[str]:
     return [value for value in named if len(value) >= _SHORTEST_SECRET]
 
 
+def _tokens_in(path: str, index: bool) -> Iterator[str]:
+    parts = path.split("/")
+    for place, part in enumerate(parts):
+        before, after = "/".join(parts[:place]), "/".join(parts[place + 1 :])
+        if before == "/t":
+            found = bool(part) and "${" not in part
+        elif _BEFORE_A_NAME.search(before) or _AFTER_A_NAME.match(after):
+            found = index and part in _secret_variables()
+        else:
+            found = index and _is_token(part)
+        if found:
+            yield part
+
+
 def _is_token(part: str) -> bool:
     if part in _secret_variables():
         return True
     if len(part) < _SHORTEST_TOKEN or "${" in part:
         return False
-    words = re.split(r"[-_.+~@ ]", unquote(part))
+    words = re.split(r"[-_.+~@/ ]", unquote(part))
     return not all(map(_WORD.fullmatch, words)) or bool({"token", "secret"} & set(words))
 
 
