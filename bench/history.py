@@ -69,7 +69,7 @@ def _write_project(folder: Path) -> None:
 
 
 def _write_nights(folder: Path) -> None:
-    """Each result is a real one of this repository's. The locks move once a week."""
+    """Writes real results of this repository's. Locks move weekly; each night has a new cache."""
     real = [
         r for run in read_runs(REPOSITORY / "reports") for r in run.cells if r.verdict == "pass"
     ]
@@ -86,4 +86,6 @@ def _write_nights(folder: Path) -> None:
         )
         started = own.started - timedelta(days=night)
         name = f"{started:%Y%m%dT%H%M%SZ}-{night:08x}"
-        write_run(folder / "reports", replace(own, id=name, started=started, cells=cells))
+        write_run(
+            folder / "reports", replace(own, id=name, started=started, cells=cells, origin=name)
+        )

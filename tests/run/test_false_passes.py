@@ -60,6 +60,13 @@ def test_a_python_program_from_outside_the_cell_is_an_error(cell, hosts_tool, ar
 
 
 @posix
+def test_a_makefile_that_sets_its_own_pythonpath_is_no_way_round(cell, hosts_tool):
+    hosts_tool("pytest", "import torch")
+    seen = command(cell, "sh", "-c", "PYTHONPATH=src pytest; true", code=3)
+    assert 'requirements = ["pytest"]' in seen["reason"]
+
+
+@posix
 def test_other_tools_and_the_cells_own_python_still_work(cell, hosts_tool):
     hosts_tool("upload", "import json")
     hosts_tool("portable", "import lib, torch", python="/usr/bin/env python")
@@ -96,7 +103,8 @@ def test_each_command_is_a_check_of_its_own(cell):
 
 
 def test_the_same_project_with_two_outcomes_is_flaky(cell, monkeypatch):
-    cell.write("check.py", "import os; assert os.environ['LUCK'] == 'good'")
+    script = "import os; open('train.log', 'a').write('x'); assert os.environ['LUCK'] == 'good'"
+    cell.write("check.py", script)
     for luck, code in (("bad", 1), ("good", 0)):
         monkeypatch.setenv("LUCK", luck)
         cell("run", code=code)
@@ -159,6 +167,16 @@ def test_a_rerun_in_which_nothing_ran_is_still_a_regression(regressed):
     assert "(unchanged)" in regressed("run", code=1).stdout
     regressed("run", "--force", code=0)  # seen again, it is a known failure
     regressed("run", code=0)
+
+
+def test_so_is_one_that_came_back(project, index, monkeypatch):
+    source = STAND_IN.format(cuda=None, gpus=0) + "import os; assert os.environ['LUCK'] == 'good'"
+    index.add(torch_wheel("2.5.1", files={"torch/__init__.py": source}))
+    project.configure('fail-on = "regression"', probes=["import"])
+    for luck, code in [("good", 0), ("bad", 1)] * 2:
+        monkeypatch.setenv("LUCK", luck)
+        project("run", "--force", code=code)
+    project("run", code=1)
 
 
 def test_an_unreadable_baseline_is_no_pass(regressed):

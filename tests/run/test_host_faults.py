@@ -60,6 +60,8 @@ def passes_afresh(project):
         ("raise OSError('libtorch.so: failed to map segment from shared object')", "memory-limit"),
         ("raise RuntimeError('The server socket has failed to listen on any local network "
          "address. errno: 98 - Address already in use')", "port-in-use"),
+        ("raise RuntimeError('[enforce fail at gloo/transport/tcp/device.cc:83] ifa != nullptr. "
+         "Unable to find address for: nope0')", "nccl-network"),
     ],
 )  # fmt: skip
 def test_under_a_built_in_probe(cell, code, id):
@@ -71,7 +73,10 @@ def test_under_a_built_in_probe(cell, code, id):
 
 
 @posix
-@pytest.mark.parametrize("code", ["os.abort()", "raise ImportError('undefined symbol: x')"])
+@pytest.mark.parametrize(
+    "code",
+    ["os.abort()", "raise OSError('libgomp.so.1: cannot allocate memory in static TLS block')"],
+)
 def test_the_locks_own_failure_stays_one(cell, code):
     cell.write("../on_import.py", code)
     assert only_cell(cell("run", "--json", code=1))["verdict"] == "fail"
@@ -84,6 +89,8 @@ def test_the_locks_own_failure_stays_one(cell, code):
         ("ulimit -v 4000000", "bytearray(2**33)", "memory-limit"),
         (":", "open('/dev/full', 'wb', 0).write(b'x')", "disk-full"),
         (":", "raise MemoryError('a test of ours')", None),
+        (":", "assert False, 'expected No space left on device'", None),
+        (":", "import marshal; marshal.loads(b'')", None),
         (":", "print('No space left on device', *range(20), sep='\\n')\nassert False", None),
     ],
 )

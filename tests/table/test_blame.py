@@ -87,3 +87,11 @@ def test_a_project_is_judged_by_its_latest_state_on_any_host(project, state):
     after = result(LOCK, probe(), probe("command", project=project))
     runs = [run(1, before, host=gpu_host("8.6")), run(2, after)]
     assert table_of([LOCK], runs).cells[0].state == state
+
+
+def test_the_first_releases_commands_still_replace_one_another():
+    runs = [
+        run(day, result(LOCK, probe("command", outcome, version=str(day))))
+        for day, outcome in ((1, "fail"), (2, "pass"))
+    ]
+    assert table_of([LOCK], runs).cells[0].state == "cpu"

@@ -1,6 +1,7 @@
 """A condensed history gives what all the runs give, at a cost that doesn't grow with them."""
 
 import shutil
+from datetime import datetime, timedelta, timezone
 
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -8,7 +9,7 @@ from msgspec.structs import replace
 
 from support.tables import CPU_HOST, gpu_host, lock, probe, result, run, table_of
 from torchproof._pick.fit import guide
-from torchproof._records.runs import write_run
+from torchproof._records.runs import in_order, new_run, write_run
 from torchproof._report.site import site_files
 from torchproof._table import history
 from torchproof._table.diff import compare
@@ -53,7 +54,7 @@ def test_the_table_is_the_same_however_runs_arrive_and_locks_return(tmp_path, ni
 def test_a_year_condenses_to_a_few_results_and_is_read_once(tmp_path, monkeypatch):
     locks = [lock(lib=str(day // 7)) for day in range(365)]
     for day, of in enumerate(locks):
-        write_run(tmp_path, night(day - 400, of))
+        write_run(tmp_path, replace(night(day - 400, of), origin=f"runner {day}"))
     assert sum(len(each.cells) for each in condensed_runs(tmp_path, locks[-1:])) == 2
     read, reader = [], history.read_if_sound
     monkeypatch.setattr(history, "read_if_sound", lambda p, **o: read.append(p) or reader(p, **o))
@@ -90,3 +91,12 @@ def test_the_page_holds_only_the_telling_part_of_a_long_history():
     shown = [day for day, each in enumerate(runs) if each.id.encode() in files["index.html"]]
     assert shown == [100, 101, *range(355, 365)]
     assert all(each.id.encode() in files["table.json"] for each in runs)
+
+
+def test_a_clock_that_is_a_little_fast_turns_no_run_round():
+    now = datetime.now(timezone.utc)
+    before = replace(night(1, LOCKS[0]), started=now)
+    fast = replace(night(2, LOCKS[0]), started=now + timedelta(minutes=10))
+    after = new_run(CPU_HOST, earlier=[before, fast])
+    assert in_order([fast, before]) == [before, fast]
+    assert in_order([after, fast, before]) == [before, fast, after]

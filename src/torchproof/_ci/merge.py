@@ -4,6 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import datetime, timezone
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -24,7 +25,7 @@ from torchproof._model.config import Config
 from torchproof._model.result import Run
 from torchproof._model.table import summarise
 from torchproof._records.facts import add_facts, read_facts
-from torchproof._records.runs import is_ahead, read_run, read_runs, write_run
+from torchproof._records.runs import read_run, read_runs, write_run
 from torchproof._report.changes import changes_as_markdown
 from torchproof._report.markdown import escape
 from torchproof._report.report import write_report
@@ -104,11 +105,13 @@ def _handed_in(job: Job) -> Iterator[Run]:
 def _record(new: Sequence[Run], schedule: Schedule, reports: Path) -> list[Run]:
     """Returns the runs from before this one, which are the same if the merge is repeated."""
     known = {run.id: run for run in read_runs(reports, set_aside_damaged=True)}
-    ahead = tuple(id for id, run in known.items() if is_ahead(run))  # shards see no history
+    now, own = datetime.now(timezone.utc), {run.id for run in new}
+    # Shards see no history, so they can't say which misdated runs they follow.
+    ahead = tuple(id for id, run in known.items() if run.started > now and id not in own)
     for run in new:
         if known.pop(run.id, None) is None:  # a shard may not rewrite history
             write_run(reports, replace(run, follows=ahead))
-    return [run for run in known.values() if run.started < schedule.planned or is_ahead(run)]
+    return [run for run in known.values() if run.started < schedule.planned or run.id in ahead]
 
 
 def _gaps(job: Job, runs: Sequence[Run]) -> Iterator[SummaryLine]:

@@ -65,6 +65,7 @@ class CellResult(Struct, frozen=True, omit_defaults=True):
     note: str = ""  # why nothing ran, where nothing did
     omitted: tuple[str, ...] = ()  # what its partial lock lacks
     conditions: str = ""  # digest of all else on the machine that can change a result
+    regressed: bool = False  # it had passed before; a rerun that runs nothing repeats that
 
 
 class Run(Struct, frozen=True):

@@ -27,7 +27,8 @@ from torchproof._model.result import (
 from torchproof._records.versioned import DamagedRecordError, leave_out, read_versioned, set_aside
 from torchproof._system.files import shown, write_atomic
 
-_CLOCK_SLACK = timedelta(minutes=5)
+# Drift, or a wrong time zone. Such a run is likely the newest, until another says that it follows.
+_CLOCK_SLACK = timedelta(days=1)
 
 log = logging.getLogger(__name__)
 

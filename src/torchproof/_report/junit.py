@@ -39,7 +39,7 @@ def _suite(result: CellResult, run: Run, shortfall: str) -> Element:
     for name, value in {**facts, "lock_digest": result.lock_digest}.items():
         SubElement(properties, "property", name=name, value=value or "")
     for probe in (*result.probes, *_own_case(result, run, shortfall)):
-        case = SubElement(suite, "testcase", classname=result.id, name=probe.name)
+        case = SubElement(suite, "testcase", classname=result.id, name=probe.label)
         case.set("time", f"{probe.seconds:.3f}")
         if tag := _TAGS.get(probe.outcome):
             SubElement(case, tag, type=probe.outcome, message=probe.reason).text = probe.log
@@ -55,6 +55,10 @@ def _own_case(result: CellResult, run: Run, shortfall: str) -> Sequence[ProbeRes
         return [ProbeResult("cell", "skipped", 0, f"untested: needs {result.cell.platform}")]
     if result.verdict == "untested":  # also a cell with no lock, which no policy sees
         shortfall = result.note or shortfall
+    if result.omitted and not shortfall:
+        return [
+            ProbeResult("cell", "skipped", 0, f"its lock is partial: {'; '.join(result.omitted)}")
+        ]
     if not shortfall or any(probe.outcome == "error" for probe in result.probes):
         return []
     label = "untested: " if result.verdict == "untested" else ""

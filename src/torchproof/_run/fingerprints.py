@@ -27,6 +27,7 @@ _VARIABLES = re.compile(
     r"|TRITON|MKL|OMP|KMP|GOMP|OPENBLAS|DNNL|ONEDNN|HIP|HSA|ROCR|MALLOC|LD|GLIBC)_\w+|CC|CXX"
 )
 _LIBRARIES = ("libcuda.so.1", "libnvidia-ptxjitcompiler.so.1", "libstdc++.so.6", "libc.so.6")
+_OUTPUTS = (".log", ".out", ".err", ".xml", ".pt", ".pth", ".ckpt", ".safetensors")  # of checks
 _LARGEST_READ = 2**20  # a larger file is data, and its size stands for it
 _MOST_FILES = 50_000
 
@@ -57,7 +58,9 @@ def project_state(config: Config) -> str:
     roots = dict.fromkeys([Path.cwd(), config.folder])
     paths = {path for root in roots for path in _tracked(root) or _walked(root, ours)}
     counted = (p for p in sorted(paths) if not any(map(p.is_relative_to, ours)))
-    kept = islice((path for path in counted if BYTECODE not in path.parts), _MOST_FILES)
+    kept = islice(
+        (p for p in counted if BYTECODE not in p.parts and p.suffix not in _OUTPUTS), _MOST_FILES
+    )
     return _digest(os.fsencode(relative(path, config.folder)) + _content(path) for path in kept)
 
 
@@ -84,6 +87,9 @@ def _tracked(folder: Path) -> list[Path]:
         listed = process.run(["git", "ls-files", *flags, ":/"], cwd=folder, timeout=60)
         names = filter(None, listed.stdout.split("\0") if listed.ok else ())
         paths = [Path(os.path.normpath(folder / name)) for name in names]
+        paths += [
+            p for sub in paths if sub != folder and (sub / ".git").exists() for p in _tracked(sub)
+        ]
         return paths if any(path.is_relative_to(folder) for path in paths) else []
     return []
 

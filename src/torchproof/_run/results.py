@@ -12,6 +12,7 @@ from torchproof._model.result import CellResult, ProbeResult, Run
 from torchproof._probing.standalone.built_in import EXCHANGE, IMPORT, Probe
 from torchproof._records.runs import new_run, write_run
 from torchproof._run.cell_job import CellJob
+from torchproof._table.diff import regressions
 
 
 class Recorder:
@@ -33,6 +34,8 @@ class Recorder:
     def record(self, host: Host, result: CellResult) -> None:
         # A later result for a cell replaces its earlier one in the same run.
         run = self.runs.get(host.id) or new_run(host, self._origin, self._earlier)
+        if result.verdict == "fail" and regressions(self._earlier, replace(run, cells=(result,))):
+            result = replace(result, regressed=True)
         cells = {cell.id: cell for cell in run.cells} | {result.id: result}
         self.runs[host.id] = run = replace(run, cells=tuple(cells.values()))
         self.paths[write_run(self._reports, run)] = None

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from torchproof._knowledge.faults import kinds
+from torchproof._knowledge.faults import host_findings, kinds
 from torchproof._knowledge.gpu_fit import CudaBuild, gpu_fit
 from torchproof._model.host import Host
 from torchproof._model.result import (
@@ -26,6 +26,8 @@ _KILLED_ONCE = re.compile(r"killed by SIG(HUP|INT|QUIT|KILL|TERM|XCPU|XFSZ)\b")
 
 def as_it_counts(result: CellResult) -> CellResult:
     """The result with each failure that is the host's as an `error`, which never counts."""
+    if result.verdict == "untested" and not result.findings:  # the probe kit writes none
+        return replace(result, findings=tuple(host_findings(result.probes)))
     if result.verdict != "fail":
         return result
     probes = tuple(_as_it_counts(probe, result.findings) for probe in result.probes)

@@ -117,12 +117,9 @@ def regressions(old: Sequence[Run], new: Run) -> set[str]:
     for result in new.cells:
         copied = {p.check for p in result.probes if p.reused and p.outcome in FAILURES}
         for seen in reversed(earlier.get(result.id, []) if copied else []):
-            made = [p for p in seen.result.probes if p.check in copied and not p.reused]
+            made = any(p.check in copied and not p.reused for p in seen.result.probes)
             if made and seen.run.origin == new.origin:
-                before = old[: [run.id for run in old].index(seen.run.id)]
-                then = compare(before, replace(seen.run, cells=(seen.result,)))
-                if not made[0].repeats and any(change.kind == "regression" for change in then):
-                    found.add(result.id)
+                found |= {result.id} if seen.result.regressed else set()
                 break
     return found
 
@@ -228,6 +225,8 @@ def _judge(
 def _same_trial(old: ProbeResult, then: Recorded, new: ProbeResult, now: Recorded) -> bool:
     digest = now.result.lock_digest
     same_setting = (then.result.lock_digest, then.host) == (digest, now.host)
+    if then.run.origin == now.run.origin and then.result.conditions != now.result.conditions:
+        return False
     return digest is not None and same_setting and is_repeat(old, new)
 
 

@@ -15,9 +15,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from torchproof import __version__
+from torchproof._model.config import Mirrors
 from torchproof._model.lock import Lock
 from torchproof._model.result import CellResult, Run
 from torchproof._records.runs import in_order, is_ahead, read_if_sound, run_files
+from torchproof._store.store import Store
 from torchproof._system.files import work_dir, write_atomic
 from torchproof._table.blame import as_it_counts
 from torchproof._table.merge import peers_of
@@ -102,13 +104,16 @@ def _updated(
 
 def _take_in(history: _History, run: Run) -> None:
     history.runs[run.id] = replace(run, cells=())
-    setting = run.host.id, run.origin, run.id in history.misdated and run.id
+    # Only this cache's results can be reused, and each CI job has a cache of its own.
+    own = run.origin.startswith(Store(Mirrors()).origin)
+    setting = run.host.id, own and run.origin, run.id in history.misdated and run.id
     for result in map(as_it_counts, run.cells):
         probes = [
             (p.name, p.version, p.outcome, p.reused, p.gpus_used, p.details and sorted(peers_of(p)))
             for p in result.probes
         ]
-        alike = setting, result.id, result.lock_digest, result.conditions, result.verdict, probes
+        outcome = result.verdict, result.regressed, probes
+        alike = setting, result.id, result.lock_digest, own and result.conditions, outcome
         key = hashlib.sha256(msgspec.msgpack.encode(alike)).hexdigest()[:24]
         if not (kept := history.kept.get(key)):
             history.kept[key] = _Kept(run.id, result)

@@ -55,7 +55,7 @@ def is_verdict(probe: ProbeResult) -> bool:
 
 def is_repeat(one: ProbeResult, other: ProbeResult) -> bool:
     """Whether both asked the same of the same code, so that only chance can part them."""
-    if one.name == COMMAND and not one.project:  # nothing tells what it ran on
+    if _is_unnamed(one):  # nothing tells what it ran on
         return one is other
     asked = ((probe.version, probe.project, peers_of(probe)) for probe in (one, other))
     return len(set(asked)) == 1
@@ -89,7 +89,14 @@ def _without_mended(results: Sequence[Recorded], digest: str | None) -> Iterator
     current = (seen for seen in results if standing_of(seen, digest) == "current")
     latest = {p.check: p for seen in current for p in seen.result.probes if is_verdict(p)}
 
+    # The first release kept no command's text, and let each command replace the one before.
+    unnamed = [
+        p for seen in results for p in seen.result.probes if is_verdict(p) and _is_unnamed(p)
+    ]
+
     def is_mended(probe: ProbeResult) -> bool:
+        if unnamed and _is_unnamed(probe) and probe.version != unnamed[-1].version:
+            return True
         now = latest.get(probe.check, probe)
         moved_on = now.outcome == "pass" and now.project not in ("", probe.project)
         return probe.outcome in FAILURES and moved_on
@@ -103,6 +110,10 @@ def _without_mended(results: Sequence[Recorded], digest: str | None) -> Iterator
             findings = seen.result.findings if verdict == "fail" else ()
             result = replace(seen.result, probes=kept, verdict=verdict, findings=findings)
             yield seen._replace(result=result)
+
+
+def _is_unnamed(probe: ProbeResult) -> bool:
+    return probe.name == COMMAND and not probe.project
 
 
 def _observation(standing: Standing, results: list[Recorded]) -> Observation:

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import shlex
 import shutil
 import stat
 import sys
@@ -23,6 +24,7 @@ from torchproof._system.redact import hide_secrets, publishable
 
 # Workers talk over Unix sockets in the temporary folder, and a socket's path holds 104 bytes.
 _LONGEST_TEMP_PATH = 32
+_RUNNERS = ("pytest", "py.test", "coverage", "torchrun", "accelerate", "deepspeed", "jupyter")
 _OUTSIDER = ".torchproof-outsider"  # probes/_startup writes it
 
 
@@ -159,6 +161,7 @@ def _variables(folder: Path, probe: Probe, bench: Bench, timeout: float) -> dict
     if bench.cell_root and not probe.builtin:
         hooked["TORCHPROOF_CELL"] = str(bench.cell_root)
         hooked["TORCHPROOF_OUTSIDER"] = str(folder / _OUTSIDER)
+        hooked["PATH"] = _with_runners_barred(os.get_exec_path(variables), folder, bench.cell_root)
     if hooked:
         hook = str(bench.probes_folder / "_startup")
         hooked["PYTHONPATH"] = os.pathsep.join(filter(None, [hook, variables.get("PYTHONPATH")]))
@@ -177,13 +180,29 @@ def _program(name: str, bench: Bench, cwd: Path) -> str:
         raise CannotStartError(
             f"can't start {name}: it is neither in the environment nor on the PATH"
         )
-    if (
-        bench.cell_root
-        and bench.cell_root not in Path(found).parents
-        and _has_own_python(Path(found))
-    ):
+    if bench.cell_root and _is_outsider(Path(found), bench.cell_root):
         raise CannotStartError(_from_outside(found))
     return found
+
+
+def _with_runners_barred(path: Sequence[str], folder: Path, cell_root: Path) -> str:
+    """A PATH on which the host's usual test runners only report that they were called.
+
+    The start-up hook sees any other, but not past a `PYTHONPATH=src` in a Makefile.
+    """
+    barred = folder / ".torchproof-barred"
+    for name in _RUNNERS if sys.platform != "win32" else ():
+        found = find_program(name, path)
+        if found and _is_outsider(Path(found), cell_root):
+            barred.mkdir(exist_ok=True)
+            report = f"printf %s {shlex.quote(found)} > {shlex.quote(str(folder / _OUTSIDER))}"
+            (barred / name).write_bytes(os.fsencode(f"#!/bin/sh\n{report}\nexit 127\n"))
+            (barred / name).chmod(0o700)
+    return os.pathsep.join([path[0], str(barred), *path[1:]] if barred.exists() else path)
+
+
+def _is_outsider(program: Path, cell_root: Path) -> bool:
+    return cell_root not in program.parents and _has_own_python(program)
 
 
 def _has_own_python(program: Path) -> bool:

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import signal
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,20 +12,22 @@ from torchproof._probing.standalone.judging import Ended
 
 _FULL_DISK_BYTES = 4 * 2**20
 _LAST_LINES = 10
-_AMPLE_BYTES = 2**40  # of address space
+# Of address space: what loading torch can take, and what CUDA can reserve.
+_ROOM_TO_LOAD, _ROOM_FOR_CUDA = 2**34, 2**40
 # By number, as on Linux and macOS. A program's own faults end in others, such as SIGSEGV.
 _SENT_FROM_OUTSIDE = {1: "HUP", 2: "INT", 3: "QUIT", 9: "KILL", 15: "TERM", 24: "XCPU", 25: "XFSZ"}
 _CHILD_KILLED = re.compile(
     r"is killed by signal: (Killed|Terminated)|died with exit code -(9|15)\b"
 )
-_NO_SPACE = re.compile(r"No space left on device|Disk quota exceeded|not enough space on the disk")
+_NO_SPACE = re.compile(
+    r"[]:] (No space left on device|Disk quota exceeded|There is not enough space)"
+)
 _NO_MEMORY = re.compile(
-    r"MemoryError|bad_alloc|[Cc]an(no|')t allocate memory|failed to map segment|cannot map zero"
+    r"MemoryError|bad_alloc|[Cc]an(no|')t allocate memory(?! in static TLS)|"
+    r"failed to map segment|cannot map zero"
     r"|can't start new thread|(pthread_create|[Tt]hread creation|allocation( still)?) failed"
 )
-_BAD_BYTECODE = re.compile(
-    r"marshal data too short|bad marshal data|EOF read where (not|object) exp"
-)
+_BAD_BYTECODE = re.compile(r"in _compile_bytecode\n(?:.*\n){0,2}?.*(?:EOFError|bad marshal data)")
 
 
 def host_fault(
@@ -36,11 +39,12 @@ def host_fault(
     """
     lines = ended.output.strip().splitlines()
     said = "\n".join([*(lines if builtin else lines[-_LAST_LINES:]), reason])
-    limit = _memory_limit()
-    died = ended.timed_out or ended.returncode < 0
+    limit = _memory_limit(_ROOM_FOR_CUDA)
+    died = ended.timed_out or ended.returncode in (-signal.SIGSEGV, -signal.SIGABRT)
     # Under a limit, our own probes' libraries also just crash, hang, or blame the GPU.
-    strained = builtin and limit and (died or "out of memory" in said)
-    if _BAD_BYTECODE.search(said):
+    crashed = died and _memory_limit(_ROOM_TO_LOAD)
+    strained = builtin and (crashed or (limit and "out of memory" in said))
+    if _BAD_BYTECODE.search(ended.output):
         return "damaged-cache", "a .pyc file is damaged"
     if _NO_SPACE.search(said) or any(map(_is_full, folders)):
         return "disk-full", "the disk is full"
@@ -65,12 +69,12 @@ def _is_full(folder: Path) -> bool:
     return usage.free < _FULL_DISK_BYTES and os.access(str(folder), os.W_OK)
 
 
-def _memory_limit() -> str:
+def _memory_limit(below: int) -> str:
     if sys.platform != "win32":
         import resource
 
         for flag, kind in (("-v", resource.RLIMIT_AS), ("-d", resource.RLIMIT_DATA)):
             soft = resource.getrlimit(kind)[0]
-            if 0 <= soft < _AMPLE_BYTES:
+            if 0 <= soft < below:
                 return f"memory is limited by `ulimit {flag} {soft // 1024}`"
     return ""
