@@ -35,7 +35,13 @@ _MOST_FILES = 50_000
 def conditions(python: str) -> str:
     """All that can change a probe's result here, and is not in the `Host` or the lock."""
     interpreter = installed_interpreter(python)
-    facts = [__version__, platform.platform(), _processor(), interpreter, stamp(interpreter or "")]
+    facts = [
+        __version__,
+        os.uname().release if sys.platform != "win32" else platform.version(),
+        _processor(),
+        interpreter,
+        stamp(interpreter or ""),
+    ]
     variables = activated(os.environ, Path(), Path("python"), "venv", scrub=True)
     facts += sorted(f"{k}={v}" for k, v in variables.items() if _VARIABLES.fullmatch(k))
     facts += [f"{path} {stamp(path)}" for path in _system_libraries(variables)]

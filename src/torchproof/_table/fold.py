@@ -21,7 +21,6 @@ from torchproof._records.plans import read_all_plans
 from torchproof._records.runs import is_ahead, read_runs
 from torchproof._table.blame import unsuited_part
 from torchproof._table.checkpoints import checkpoint_grid
-from torchproof._table.history import condensed_runs
 from torchproof._table.install import install_command
 from torchproof._table.merge import Recorded, by_cell, observe, standing_of
 
@@ -30,6 +29,8 @@ def load_table(
     locks: Sequence[Lock], envs: Path, reports: Path, mirrors: Mirrors, *, condensed: bool = False
 ) -> Table:
     # With `condensed`, the cost doesn't grow with the runs, and cells' histories have gaps.
+    from torchproof._table.history import condensed_runs  # slow to import, and `pick` needs none
+
     runs = condensed_runs(reports, locks) if condensed else read_runs(reports)
     by_wheel = read_facts(reports)
     facts = {
