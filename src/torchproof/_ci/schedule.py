@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from pathlib import Path
 from typing import Annotated
 
 import msgspec
@@ -13,6 +12,7 @@ from torchproof._catalog.selection import shard
 from torchproof._errors import ExitCode, InputError, suggest
 from torchproof._model import platform
 from torchproof._model.cell import Cell
+from torchproof._model.config import CI_FOLDER
 from torchproof._system.files import read_text, write_atomic
 
 # docs.github.com/en/actions/reference/limits: 256 jobs a run. The workflow has four besides.
@@ -31,11 +31,10 @@ HOSTED = {
 }
 
 
-FOLDER = Path("torchproof-ci")
-SCHEDULE = FOLDER / "plan" / "schedule.json"
-LOCKS = FOLDER / "plan" / "locks.zip"
-RESULTS = FOLDER / "results"
-BUNDLE = FOLDER / "history.bundle"
+SCHEDULE = CI_FOLDER / "plan" / "schedule.json"
+LOCKS = CI_FOLDER / "plan" / "locks.zip"
+RESULTS = CI_FOLDER / "results"
+BUNDLE = CI_FOLDER / "history.bundle"
 _MAX_SCHEDULE_BYTES = 256 * 2**20
 
 

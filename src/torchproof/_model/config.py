@@ -13,6 +13,7 @@ FailOn = Literal["failure", "regression", "never"]
 Require = Literal["cpu", "gpu", "multi-gpu"]
 LockerName = Literal["uv", "pip-tools", "conda-lock"]
 PYTORCH_INDEX = "https://download.pytorch.org/whl"
+CI_FOLDER = Path("torchproof-ci")  # what CI jobs hand each other
 
 
 class Request(Struct, frozen=True):

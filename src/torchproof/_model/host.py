@@ -9,6 +9,8 @@ from msgspec import Struct
 
 from torchproof._model.platform import Os, Platform
 
+SITE_PATTERNS = ("lib/python*/site-packages", "Lib/site-packages")  # from an environment's root
+
 
 class Gpu(Struct, frozen=True):
     name: str

@@ -106,7 +106,7 @@ def assess(entry: Entry, capability: str, record: TableFacts) -> Fit:
         on_gpu = strength(evidence) >= strength("gpu")
         support = "passed" if on_gpu else gpu_fit(build, capability).kernels
     objections = [
-        *_failures(entry, capability, hosts),
+        *_failures(entry, build, capability, hosts),
         *_accelerator(entry, build, capability),
         *(_kernels(build, capability, support) if build and capability != NO_GPU else ()),
         *(_driver(build) if build else ()),
@@ -153,7 +153,9 @@ def _basis(evidence: Evidence, capability: str) -> str:
     return f"{ran}; its fit to the GPU is inferred from the build, not measured"
 
 
-def _failures(entry: Entry, capability: str, hosts: Mapping[str, Host]) -> Iterator[Objection]:
+def _failures(
+    entry: Entry, build: CudaBuild | None, capability: str, hosts: Mapping[str, Host]
+) -> Iterator[Objection]:
     advice = "The table's page for a failed cell gives cause and fix."
     for seen in entry.current:
         if not (failed := [check.label for check in seen.checks if check.outcome in FAILURES]):
@@ -165,9 +167,7 @@ def _failures(entry: Entry, capability: str, hosts: Mapping[str, Host]) -> Itera
             yield Objection(
                 f"{text} with driver {host.driver}", _NEWER_DRIVER, True, "driver", above
             )
-        elif not seen.unsuited or capability in _to_blame(
-            host, cuda_build(entry.cell, entry.build)
-        ):
+        elif not seen.unsuited or capability in _to_blame(host, build):
             yield Objection(text, advice)
 
 

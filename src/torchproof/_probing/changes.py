@@ -8,16 +8,15 @@ import msgspec
 from packaging.utils import canonicalize_name
 
 from torchproof._knowledge.companions import is_part_of_torch
+from torchproof._model.host import SITE_PATTERNS
 from torchproof._model.lock import package_moves
 from torchproof._probing.standalone.attempt import Attempted
 from torchproof._probing.standalone.judging import short_reason
 
-_SITES = ("lib/python*/site-packages", "Lib/site-packages")
-
 
 def installed_versions(root: Path) -> dict[str, str]:
     # By the names of pip's and conda's records, which is quick and runs nothing.
-    sites = [site for pattern in _SITES for site in root.glob(pattern)]
+    sites = [site for pattern in SITE_PATTERNS for site in root.glob(pattern)]
     records = [path.stem.rsplit("-", 2) for path in root.glob("conda-meta/*-*-*.json")]
     records += [path.stem.split("-") for site in sites for path in site.glob("*-*.*-info")]
     versions = defaultdict(set)

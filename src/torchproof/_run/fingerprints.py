@@ -13,7 +13,7 @@ from pathlib import Path
 from torchproof import __version__
 from torchproof._doctor.linking.search import system_cache
 from torchproof._errors import ToolError
-from torchproof._model.config import Config
+from torchproof._model.config import CI_FOLDER, Config
 from torchproof._probing.standalone.variables import activated
 from torchproof._store.pythons import installed_interpreter
 from torchproof._store.slots import stamp
@@ -60,7 +60,7 @@ def conditions(python: str) -> str:
 
 def project_state(config: Config) -> str:
     """A digest of the project's files, alike on any machine. Ours and ignored ones don't count."""
-    ours = (config.envs, config.reports, cache_dir(), Path("torchproof-ci").absolute())
+    ours = (config.envs, config.reports, cache_dir(), CI_FOLDER.absolute())
     roots = dict.fromkeys([Path.cwd(), config.folder])
     paths = {path for root in roots for path in _tracked(root) or _walked(root, ours)}
     counted = (p for p in sorted(paths) if not any(map(p.is_relative_to, ours)))

@@ -49,9 +49,8 @@ def shortfalls(
         if errors or result.verdict == "untested":
             text = result.note or "; ".join(errors) or "no probe ran"
             yield Complaint("untested", run, result.id, text, ExitCode.COULD_NOT_WORK)
-        if result.id not in best or strength(result.evidence) > strength(
-            best[result.id][1].evidence
-        ):
+        _, so_far = best.setdefault(result.id, (run, result))
+        if strength(result.evidence) > strength(so_far.evidence):
             best[result.id] = run, result
     for run, result in best.values():
         if strength("cpu") <= strength(result.evidence) < strength(require):
@@ -69,5 +68,5 @@ def _failures(config: Config, run: Run, earlier: Sequence[Run]) -> Iterator[Comp
         failed = ", ".join(probe.label for probe in result.probes if probe.outcome in FAILURES)
         code = failure_code(config.fail_on, regressed=result.id in regressed)
         yield Complaint("failed", run, result.id, failed, code)
-        if result.id in doubts.keys() - regressed:
+        if result.id in doubts and result.id not in regressed:
             yield Complaint("unjudged", run, result.id, doubts[result.id], ExitCode.COULD_NOT_WORK)

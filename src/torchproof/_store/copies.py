@@ -13,10 +13,10 @@ import sys
 from pathlib import Path
 
 from torchproof._model.config import Mirrors
-from torchproof._model.host import Environment
+from torchproof._model.host import SITE_PATTERNS, Environment
 from torchproof._store import install_wheels
+from torchproof._store.pythons import is_fetched
 from torchproof._system import disk, process
-from torchproof._system.files import store_dir
 
 HUGE_BYTES = 64_000_000
 
@@ -76,8 +76,7 @@ def copy_environment(source: Path, target: Path) -> None:
 
 def add_pip(environment: Environment, mirrors: Mirrors) -> None:
     # Without one, a command's `pip install` would find the host's pip and install there.
-    patterns = ("lib/python*/site-packages/pip", "Lib/site-packages/pip")
-    if any(any(environment.root.glob(pattern)) for pattern in patterns):
+    if any(any(environment.root.glob(f"{site}/pip")) for site in SITE_PATTERNS):
         return
     found = process.run([environment.python, "-I", "-c", _FIND_PIP]).stdout.split()
     pip = Path(os.fsdecode(bytes.fromhex(found[0]))) if found else "pip"
@@ -88,7 +87,7 @@ def add_pip(environment: Environment, mirrors: Mirrors) -> None:
 def remove_bytecode(environment: Environment) -> None:
     """Removes an environment's bytecode, which fingerprints leave out, and a fetched Python's."""
     base = environment.python.resolve().parents[1]
-    for root in {environment.root, *([base] if base.is_relative_to(store_dir().resolve()) else [])}:
+    for root in {environment.root, *([base] if is_fetched(base) else [])}:
         for folder in list(root.rglob(disk.BYTECODE)):
             disk.remove_tree(folder)
 

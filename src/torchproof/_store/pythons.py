@@ -75,7 +75,7 @@ class _Facts(msgspec.Struct):
 def installed_interpreter(python: str) -> Path | None:
     machine = sysconfig.get_platform() if _WINDOWS else platform.machine()
     for candidate in dict.fromkeys(map(Path.resolve, filter(os.path.isfile, _candidates(python)))):
-        if _is_fetched(candidate):
+        if is_fetched(candidate):
             continue  # ours, on PATH inside a cell, and liable to be evicted
         try:
             facts = _facts(candidate)
@@ -90,11 +90,11 @@ def installed_interpreter(python: str) -> Path | None:
 def still_starts(interpreter: Path) -> bool:
     """Whether a built environment's Python starts: it may have been made under other variables."""
     with contextlib.suppress(ToolError):
-        return _is_fetched(interpreter) or bool(_facts(interpreter))
+        return is_fetched(interpreter) or bool(_facts(interpreter))
     return False
 
 
-def _is_fetched(program: Path) -> bool:
+def is_fetched(program: Path) -> bool:
     return program.resolve().is_relative_to(store_dir().resolve())
 
 

@@ -41,7 +41,6 @@ def unsuited_part(
 ) -> Unsuited | None:
     """The part of the host that explains all these failed probes, if the build can't use one."""
     roots = {each.id for each in findings if each.blame == "environment" and not each.follows_from}
-    # The import is among them, since some builds start CUDA as they load.
     if roots - _HARDWARE.keys() or not all(map(_may_use_gpu, failed)):
         return None
     fits = [gpu_fit(build, gpu.capability, host.driver) for gpu in host.gpus] if build else []
@@ -53,6 +52,7 @@ def unsuited_part(
 def _may_use_gpu(check: Check) -> bool:
     if check.name not in BUILT_IN:
         return "cuda" in f"{check.reason} {check.log}".lower()
+    # Some builds start CUDA as they load.
     return check.name == IMPORT or BUILT_IN[check.name].uses_gpu
 
 

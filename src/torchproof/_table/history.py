@@ -81,6 +81,7 @@ def _updated(
     history: _History, reports: Path, wanted: set[str], set_aside_damaged: bool
 ) -> _History:
     fresh = [path for path in run_files(reports) if path.name not in history.files]
+    store = Store(Mirrors())
     for number, path in enumerate(fresh, start=1):
         stamp, run = _stamp(path), read_if_sound(path, set_aside_damaged=set_aside_damaged)
         if not run:
@@ -96,16 +97,16 @@ def _updated(
             return _updated(anew, reports, wanted, set_aside_damaged)
         history.files[path.name] = stamp
         if run.id not in history.runs and len(run.cells) >= size:
-            _take_in(history, run)
+            _take_in(history, run, store.origin)
         if number % _FILES_A_SWEEP == 0 or number == len(fresh):
             _forget_old_locks(history, wanted)
     return history
 
 
-def _take_in(history: _History, run: Run) -> None:
+def _take_in(history: _History, run: Run, origin: str) -> None:
     history.runs[run.id] = replace(run, cells=())
     # Only this cache's results can be reused, and each CI job has a cache of its own.
-    own = run.origin.startswith(Store(Mirrors()).origin)
+    own = run.origin.startswith(origin)
     setting = run.host.id, own and run.origin, run.id in history.misdated and run.id
     for result in map(as_it_counts, run.cells):
         probes = [
