@@ -42,6 +42,11 @@ class ProbeResult(Struct, frozen=True, omit_defaults=True):
     def label(self) -> str:
         return check_label(self.name, self.command)
 
+    @property
+    def defect(self) -> str:
+        """What it found wrong with torch at an extreme. Such a result is stored as "skipped"."""
+        return str(self.details.get("defect", ""))
+
 
 class Finding(Struct, frozen=True, omit_defaults=True):
     id: str
