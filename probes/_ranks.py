@@ -31,7 +31,7 @@ def patience(attempts: int) -> float:
 
 
 def run_ranks(backend: str, devices: Sequence[str], seconds: float, **variables: str) -> None:
-    """Raises the outcome of the first rank that goes wrong."""
+    """Raises the outcome of the first rank that goes wrong. A variable may hold `{rank}`."""
     # Forking saves an import a rank, but CUDA doesn't survive it, nor do macOS's libraries.
     can_fork = sys.platform == "linux" and backend == "gloo"
     context: Any = multiprocessing.get_context("fork" if can_fork else "spawn")
@@ -81,7 +81,7 @@ def _rank(
 ) -> None:
     faulthandler.enable()
     faulthandler.dump_traceback_later(max(deadline - time.time() - rank / 20, 0.01))
-    os.environ.update(variables)
+    os.environ.update({name: value.format(rank=rank) for name, value in variables.items()})
     report = Report(os.path.join(folder, f"{rank}.json"))
     try:
         report.step(STARTING)

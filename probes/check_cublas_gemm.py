@@ -3,7 +3,7 @@
 import sys
 from typing import Any, Callable, Dict, List, Tuple
 
-from _gpus import capability, cuda_version, needed_gpus, select
+from _gpus import cuda_version, has_bfloat16, needed_gpus, select
 from _harness import Report, main, release
 from _numbers import require_close, tensor
 
@@ -18,8 +18,7 @@ def check(torch: Any, report: Report) -> str:
         report.step(f"start {device}")
         select(torch, device)
         dtypes = ["float32", "float16"]
-        build = release(torch.__version__) >= (1, 8) and release(cuda_version(torch)) >= (11,)
-        if build and capability(torch, device) >= (8, 0):
+        if has_bfloat16(torch, device):
             dtypes.append("bfloat16")
         else:
             left_out.add("bf16 needs torch 1.8, CUDA 11 and an Ampere or newer GPU")

@@ -1,16 +1,20 @@
 """Imports torch, and records what the build says of itself and what it really loaded."""
 
 import importlib.util
+import os
 import platform
 from typing import Any, Dict, List, Optional
 
-from _gpus import cuda_version
+from _forking import leave_a_copy
+from _gpus import cuda_version, gpu_count, miscounts_uuids
 from _harness import Report, describe, dotted, main
 from _libraries import mapped_libraries
 from _nccl import compiled_version, has_nccl
 
 
 def check(torch: Any, report: Report) -> str:
+    if "TORCHPROOF_FORKS" in os.environ:
+        leave_a_copy(os.environ.pop("TORCHPROOF_FORKS"))  # before anything starts CUDA
     report.step("read the build's facts")
     cuda = cuda_version(torch)
     has = {
@@ -31,6 +35,11 @@ def check(torch: Any, report: Report) -> str:
             facts[name] = question(torch)
         except Exception as error:
             remarks.append(f"{name}: {describe(error)}")
+    if facts["gpus"] and miscounts_uuids(torch):
+        remarks.append(
+            "torch.cuda.device_count() gives 0 in torch 1.13 while CUDA_VISIBLE_DEVICES holds a "
+            "UUID; the probes count as CUDA does, and your own code needs indexes there"
+        )
     facts["mapped"] = mapped_libraries()
     return "; ".join(remarks)
 
@@ -54,14 +63,13 @@ def _nccl(torch: Any) -> Optional[str]:
 
 
 def _gpus(torch: Any) -> List[Dict[str, Any]]:
-    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     return [
         {
             "name": card.name,
             "capability": f"{card.major}.{card.minor}",
             "memory_mib": card.total_memory // 2**20,
         }
-        for card in map(torch.cuda.get_device_properties, range(count))
+        for card in map(torch.cuda.get_device_properties, range(gpu_count(torch)))
     ]
 
 

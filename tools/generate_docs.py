@@ -43,7 +43,7 @@ def _faults() -> str:
 
 def _probes() -> str:
     def needs(probe: BuiltIn) -> str:
-        gpus = f"{probe.gpus} GPU{'s' * (probe.gpus > 1)}" if probe.gpus else ""
+        gpus = "a GPU" if probe.needs_gpu else ""
         return ", ".join(
             filter(None, (NEEDS.get(probe.needs), gpus, "on request" * probe.on_request))
         )

@@ -1,21 +1,24 @@
-"""Says who else holds the memory of the GPUs that this process may use, and waits for them."""
+"""Says what is free on the GPUs that this process may use, and waits for others that hold them."""
 
 import contextlib
 import logging
 import os
 import re
 import time
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import psutil
 
 from torchproof._probing.host import nvml_cards
-from torchproof._probing.standalone.machine import visible_cards
+from torchproof._probing.standalone.machine import Card, visible_cards
 from torchproof._system import process
 
 PATIENCE_SECONDS = 30.0
 _POLL_SECONDS = 1.0
 _REFUSED = re.compile(r"(?i)out of memory|busy or unavailable|_ALLOC_FAILED|_NOT_INITIALIZED")
+
+Answer = TypeVar("Answer")
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +46,16 @@ class BusyGpus:
         return holders
 
 
+def spare_mib() -> int:
+    """What probes may share of the fullest GPU. Nothing, unless each is known to admit several."""
+    return min(_of_each_card(_spare), default=0)
+
+
 def _holders() -> str:
+    return "; ".join(filter(None, _of_each_card(_held)))
+
+
+def _of_each_card(question: Callable[[Any, Card, object], Answer]) -> list[Answer]:
     import pynvml
 
     with contextlib.suppress(pynvml.NVMLError):
@@ -51,13 +63,20 @@ def _holders() -> str:
         try:
             handles = dict(nvml_cards(pynvml))
             visible = visible_cards(list(handles), os.environ)
-            return "; ".join(filter(None, (_held(pynvml, c.name, handles[c]) for c in visible)))
+            return [question(pynvml, card, handles[card]) for card in visible]
         finally:
             pynvml.nvmlShutdown()
-    return ""
+    return []
 
 
-def _held(nvml: Any, name: str, handle: object) -> str:
+def _spare(nvml: Any, card: Card, handle: object) -> int:
+    # Under MIG, the card's memory is not the instance's.
+    if card.partitioned or nvml.nvmlDeviceGetComputeMode(handle) != nvml.NVML_COMPUTEMODE_DEFAULT:
+        return 0
+    return int(nvml.nvmlDeviceGetMemoryInfo(handle).free >> 20)
+
+
+def _held(nvml: Any, card: Card, handle: object) -> str:
     memory, users, exclusive = nvml.nvmlDeviceGetMemoryInfo(handle), [], False
     with contextlib.suppress(nvml.NVMLError):  # a container may not see other processes
         users = nvml.nvmlDeviceGetComputeRunningProcesses(handle)
@@ -65,7 +84,8 @@ def _held(nvml: Any, name: str, handle: object) -> str:
     if memory.free > memory.total / 2 and not (exclusive and users):
         return ""
     who = ", ".join(map(_described, users)) or "processes that can't be seen from here"
-    return f"{name} has {memory.free >> 20} of {memory.total >> 20} MiB free, and is held by {who}"
+    free = f"{memory.free >> 20} of {memory.total >> 20} MiB free"
+    return f"{card.name} has {free}, and is held by {who}"
 
 
 def _described(user: Any) -> str:

@@ -2,47 +2,35 @@
 
 import contextlib
 import os
-import signal
-import sys
-import tempfile
-import time
 from collections.abc import Callable, Generator, Mapping, Sequence
 from concurrent.futures import as_completed
 from pathlib import Path
 from typing import NamedTuple
 
-import filelock
 import msgspec
-import psutil
 
-from torchproof._errors import ToolError
 from torchproof._index.conda import learn_users_secrets
 from torchproof._model.host import Environment, Host
 from torchproof._model.result import FAILURES, ProbeResult
-from torchproof._probing.busy_gpus import BusyGpus
+from torchproof._probing.busy_gpus import BusyGpus, spare_mib
 from torchproof._probing.changes import installed_versions, with_changes
+from torchproof._probing.forks import Forks, forks_for
+from torchproof._probing.launching import launch
 from torchproof._probing.selection import probes_folder
+from torchproof._probing.sharing import GpuMemory, at_once, gpu_turn
 from torchproof._probing.standalone.attempt import (
     Attempted,
     Bench,
-    CannotStartError,
     attempt,
     scratch_folder,
     without_running,
 )
 from torchproof._probing.standalone.built_in import BUILT_IN, EXCHANGE, IMPORT, Probe
-from torchproof._probing.standalone.judging import Ended
+from torchproof._probing.standalone.judging import short_reason
 from torchproof._probing.standalone.machine import gpus_present
 from torchproof._probing.standalone.variables import activated
 from torchproof._system import process
 from torchproof._system.files import cache_dir
-
-_MOST_AT_ONCE = 8
-_BYTES_A_PROBE = 2**30
-
-_KEEP_BYTES = 2**17
-_MOST_STACKS = 8
-_STACK_SECONDS = 2
 
 
 class ExchangeFolder(NamedTuple):
@@ -105,57 +93,78 @@ def run_probes(
 
 
 def _as_they_finish(probes: Sequence[Probe], bench: Bench) -> Generator[Attempted]:
-    imported, busy = None, BusyGpus()
-    for probe in probes:
-        if probe.name == IMPORT:
-            # Alone, since it also writes the bytecode that the others then only read.
-            imported = attempt(probe, bench)
-            yield imported
-    waiting = []
-    for probe in probes:
-        if skipped := without_running(probe, imported, bench.gpus):
-            yield skipped
-        elif probe.builtin and probe.name != IMPORT:
-            waiting.append(probe)
-    with process.pool(_at_once()) as pool:
-        waiting.sort(key=lambda probe: -probe.timeout)  # the slow ones first
-        for future in as_completed(
-            [pool.submit(_in_turn, probe, bench, busy) for probe in waiting]
-        ):
-            yield future.result()
+    busy = BusyGpus()
+    yield from _built_in_ones([probe for probe in probes if probe.builtin], bench, busy)
     for probe in probes:
         if not probe.builtin:
             before = installed_versions(bench.cell_root) if bench.cell_root else {}
-            seen = _in_turn(probe, bench, busy)
+            with gpu_turn(needed=bench.gpus > 0):
+                seen = _on_a_free_gpu(probe, bench, busy)
             yield with_changes(seen, before, bench.cell_root) if bench.cell_root else seen
 
 
-def _at_once() -> int:
-    cores = os.cpu_count() or 1
-    if sys.platform == "linux":
-        cores = len(os.sched_getaffinity(0))  # a scheduler may have given us fewer
-    return min(cores, psutil.virtual_memory().available // _BYTES_A_PROBE, _MOST_AT_ONCE)
+def _built_in_ones(probes: Sequence[Probe], bench: Bench, busy: BusyGpus) -> Generator[Attempted]:
+    others = [probe for probe in probes if probe.name != IMPORT]
+    on_gpu = any(_gpu_mib(probe, bench) for probe in others)
+    with gpu_turn(needed=on_gpu), forks_for(bench) as forks:
+        imported = None
+        for probe in probes:
+            if probe.name == IMPORT:
+                # Alone, since it also writes the bytecode that the others then only read.
+                imported = attempt(probe, forks.for_import() if others else bench)
+                yield imported
+        due = []
+        for probe in others:
+            if skipped := without_running(probe, imported, bench.gpus):
+                yield skipped
+            else:
+                due.append(probe)
+        again: dict[Probe, Attempted | None] = dict.fromkeys(due)
+        if forks.ready or len(due) > 1:
+            for probe, seen in _side_by_side(due, bench, forks):
+                again[probe] = seen
+                if seen.outcome in ("pass", "skipped"):
+                    yield again.pop(probe) or seen
+        for probe, first in again.items():
+            yield _noting(first, _on_a_free_gpu(probe, bench, busy))
 
 
-def _in_turn(probe: Probe, bench: Bench, busy: BusyGpus) -> Attempted:
-    """Runs a probe. Those that may use a GPU take turns, with this user's other runs too."""
-    inside_a_probe = "TORCHPROOF_GPUS" in os.environ  # which has the turn already
-    if not bench.gpus or inside_a_probe or (probe.builtin and not BUILT_IN[probe.name].uses_gpu):
-        return attempt(probe, bench)
-    user = "user"  # Windows has a temporary folder for each
-    if sys.platform != "win32":
-        user = str(os.getuid())
-    # Not in the cache, which machines may share.
-    turn = filelock.FileLock(Path(tempfile.gettempdir(), f"torchproof-{user}-gpu.lock"))
-    while True:
-        process.raise_if_cancelled()
-        with contextlib.suppress(filelock.Timeout), turn.acquire(timeout=0.5):
-            return _on_a_free_gpu(probe, bench, busy)
+def _side_by_side(
+    probes: Sequence[Probe], bench: Bench, forks: Forks
+) -> Generator[tuple[Probe, Attempted]]:
+    memory = GpuMemory(spare_mib() if bench.gpus else 0)
+
+    def run(probe: Probe) -> tuple[Probe, Attempted]:
+        own_bench = forks.for_probe(probe.name)
+        with memory.taking(_gpu_mib(probe, bench)):
+            return probe, attempt(probe, own_bench)
+
+    slow_first = sorted(probes, key=lambda probe: (-probe.timeout, not BUILT_IN[probe.name].trains))
+    with process.pool(at_once()) as pool:
+        for future in as_completed([pool.submit(run, probe) for probe in slow_first]):
+            yield future.result()
+
+
+def _gpu_mib(probe: Probe, bench: Bench) -> int:
+    return BUILT_IN[probe.name].gpu_mib if bench.gpus else 0
+
+
+def _noting(first: Attempted | None, alone: Attempted) -> Attempted:
+    """What a probe does alone and in a new process counts. An earlier failure is not hidden."""
+    if first is None or first.outcome not in FAILURES or alone.outcome not in ("pass", "skipped"):
+        return alone
+    remark = f"repeated alone, after it ended in {first.outcome} beside others: {first.reason}"
+    return alone._replace(
+        reason=short_reason("; ".join(filter(None, [alone.reason, remark]))),
+        details={**alone.details, "in_company": first.outcome},
+    )
 
 
 def _on_a_free_gpu(probe: Probe, bench: Bench, busy: BusyGpus) -> Attempted:
     seen = attempt(probe, bench)
-    holders = busy.wait(f"{seen.reason}\n{seen.log}") if seen.outcome in FAILURES else None
+    on_gpu = bench.gpus and (not probe.builtin or BUILT_IN[probe.name].uses_gpu)
+    failed = on_gpu and seen.outcome in FAILURES
+    holders = busy.wait(f"{seen.reason}\n{seen.log}") if failed else None
     if holders is None:
         return seen
     if not holders:
@@ -175,33 +184,3 @@ def _places(environment: Environment, exchange: ExchangeFolder | None) -> dict[P
             if key == "home" and base != Path("/usr"):
                 places[base] = "<python>"
     return {**places, environment.root: "<env>"}
-
-
-def launch(argv: Sequence[str], variables: Mapping[str, str], cwd: Path, timeout: float) -> Ended:
-    try:
-        done = process.run(
-            argv,
-            env=variables,
-            cwd=cwd,
-            timeout=timeout,
-            merge_stderr=True,
-            keep=_KEEP_BYTES,
-            on_timeout=_ask_for_stacks,
-        )
-    except ToolError as error:
-        raise CannotStartError(error.cause) from error
-    return Ended(done.returncode, done.stdout, done.seconds, done.timed_out, done.suspended)
-
-
-def _ask_for_stacks(tree: list[psutil.Process]) -> None:
-    # faulthandler answers SIGABRT with every thread's stack; in turn, so they don't mingle.
-    if sys.platform == "win32":
-        return
-    for member in tree[:_MOST_STACKS]:
-        with contextlib.suppress(psutil.Error):
-            if sys.platform == "linux":
-                member.rlimit(psutil.RLIMIT_CORE, (0, 0))
-            member.send_signal(signal.SIGABRT)
-            deadline = time.monotonic() + _STACK_SECONDS
-            while member.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
-                time.sleep(0.02)

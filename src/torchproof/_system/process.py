@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, TypeVar, cast
+from typing import IO, Protocol, TypeVar, cast
 
 import psutil
 
@@ -31,6 +31,7 @@ _cancelled = threading.Event()
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+OnTimeout = Callable[[list[psutil.Process]], None]
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +49,20 @@ class Finished:
     @property
     def ok(self) -> bool:
         return self.returncode == 0 and not self.timed_out
+
+
+class Child(Protocol):
+    """What `follow` uses of a `Popen`."""
+
+    pid: int
+
+    @property
+    def returncode(self) -> int | None: ...
+    @property
+    def stdout(self) -> IO[bytes] | None: ...
+    @property
+    def stderr(self) -> IO[bytes] | None: ...
+    def wait(self) -> int: ...
 
 
 class _Output(threading.Thread):
@@ -86,16 +101,19 @@ def run(
     timeout: float | None = None,
     merge_stderr: bool = False,
     keep: int = KEEP_BYTES,
-    on_timeout: Callable[[list[psutil.Process]], None] | None = None,
+    on_timeout: OnTimeout | None = None,
+    survivors: contextlib.ExitStack | None = None,
 ) -> Finished:
-    """Run to the end. `on_timeout` sees the hung process tree just before it is killed."""
+    """Run to the end. `on_timeout` sees the hung process tree just before it is killed.
+
+    With `survivors`, what the child leaves in a session of its own lives until that stack closes.
+    """
     raise_if_cancelled()
     orphans.end_abandoned()
     marker, owner = orphans.new_marker()
-    started = time.monotonic()
     with contextlib.ExitStack() as stack:
         try:
-            child = stack.enter_context(
+            child = (survivors or stack).enter_context(
                 programs.started(
                     [str(part) for part in argv],
                     if_we_die=[sys.executable, orphans.__file__, marker],
@@ -108,17 +126,31 @@ def run(
             )
         except OSError as error:
             raise ToolError(f"can't start {argv[0]}: {error.strerror}") from error
-        stdout, stderr = _Output(child.stdout, keep), _Output(child.stderr, keep)
-        try:
-            timed_out, suspended = _wait(child, timeout)
-            seconds = time.monotonic() - started
-            if timed_out and on_timeout:
-                on_timeout(_tree(child, marker))
-        finally:
-            killed = _kill_tree(child, marker)
+        if survivors:
+            survivors.callback(orphans.end_marked, marker)
+        return follow(child, timeout, keep, on_timeout, None if survivors else marker)
+
+
+def follow(
+    child: Child,
+    timeout: float | None,
+    keep: int,
+    on_timeout: OnTimeout | None,
+    marker: str | None = None,
+) -> Finished:
+    """Waits for a process that leads its own group, and ends what it started."""
+    started = time.monotonic()
+    stdout, stderr = _Output(child.stdout, keep), _Output(child.stderr, keep)
+    try:
+        timed_out, suspended = _wait(child, timeout)
+        seconds = time.monotonic() - started
+        if timed_out and on_timeout:
+            on_timeout(_tree(child, marker))
+    finally:
+        killed = _kill_tree(child, marker)
     outlived = 0 if timed_out else killed
     output = stdout.text(), stderr.text()
-    return Finished(child.returncode, *output, seconds, timed_out, outlived, suspended)
+    return Finished(child.wait(), *output, seconds, timed_out, outlived, suspended)
 
 
 @contextlib.contextmanager
@@ -149,7 +181,7 @@ def raise_if_cancelled() -> None:
         raise KeyboardInterrupt
 
 
-def _wait(child: "subprocess.Popen[bytes]", seconds_left: float | None) -> tuple[bool, bool]:
+def _wait(child: Child, seconds_left: float | None) -> tuple[bool, bool]:
     """Whether time ran out, and whether the job was suspended. Our own pauses cost no time."""
     # A blocked thread notices the exit at once; Popen.wait(timeout) would poll for it.
     waiter = threading.Thread(target=child.wait, daemon=True)
@@ -167,7 +199,7 @@ def _wait(child: "subprocess.Popen[bytes]", seconds_left: float | None) -> tuple
     return False, suspended
 
 
-def _is_stopped(child: "subprocess.Popen[bytes]") -> bool:
+def _is_stopped(child: Child) -> bool:
     with contextlib.suppress(psutil.Error):
         return (
             child.returncode is None and psutil.Process(child.pid).status() == psutil.STATUS_STOPPED
@@ -175,8 +207,8 @@ def _is_stopped(child: "subprocess.Popen[bytes]") -> bool:
     return False
 
 
-def _tree(child: "subprocess.Popen[bytes]", marker: str) -> list[psutil.Process]:
-    members = set(orphans.marked(marker))
+def _tree(child: Child, marker: str | None) -> list[psutil.Process]:
+    members = set(orphans.marked(marker) if marker else ())
     if child.returncode is None:
         with contextlib.suppress(psutil.Error):
             root = psutil.Process(child.pid)
@@ -184,7 +216,7 @@ def _tree(child: "subprocess.Popen[bytes]", marker: str) -> list[psutil.Process]
     return sorted(members, key=lambda member: member.pid)
 
 
-def _kill_tree(child: "subprocess.Popen[bytes]", marker: str) -> int:
+def _kill_tree(child: Child, marker: str | None) -> int:
     killed: set[int] = set()
     for _ in range(20):  # again, for children that were forked while their parent died
         members = _tree(child, marker)

@@ -7,6 +7,7 @@ from torchproof._model.variant import variant_in_tag
 
 IMPORT = "import"
 EXCHANGE = "checkpoint-exchange"
+LIBRARIES = "cuda-libraries"
 
 
 class Probe(NamedTuple):
@@ -21,10 +22,19 @@ class Probe(NamedTuple):
 class BuiltIn(NamedTuple):
     checks: str
     needs: str = ""  # a key of NEEDS
-    gpus: int = 0  # the fewest that it can work with
-    uses_gpu: bool = False  # where there is one
+    needs_gpu: bool = False
+    gpu_mib: int = 0  # the most that it takes of each GPU, where there is one
+    trains: bool = False  # it makes an optimizer
     on_request: bool = False
     timeout: float = 300  # covers a cold import from a network disk, and compiling PTX at load
+
+    @property
+    def uses_gpu(self) -> bool:
+        return self.gpu_mib > 0
+
+
+# Builds that load all their kernels at once take over 1 GiB for a process that does nothing.
+_PROCESS_MIB = 2048
 
 
 NEEDS = {"numpy": "NumPy", "cuda": "a CUDA build", "nccl": "an NCCL build", "compile": "torch 2"}
@@ -34,35 +44,62 @@ BUILT_IN = {
     "numpy": BuiltIn("tensor to array and back, sharing memory", "numpy"),
     "cublas-load": BuiltIn("cuBLAS and cuBLASLt bind every symbol and belong together", "cuda"),
     "cublas-gemm": BuiltIn(
-        "fp32, fp16, bf16, batched and cuBLASLt products on every GPU", "cuda", 1, uses_gpu=True
+        "fp32, fp16, bf16, batched and cuBLASLt products on every GPU",
+        "cuda",
+        needs_gpu=True,
+        gpu_mib=_PROCESS_MIB,
+    ),
+    LIBRARIES: BuiltIn(
+        "every library that is loaded late is there, binds and is the environment's own; "
+        "with a GPU, an operation through each",
+        "cuda",
+        gpu_mib=2 * _PROCESS_MIB,
     ),
     "train-step": BuiltIn(
         "convolution, attention, backward pass and optimizer step, on the CPU and every GPU",
-        uses_gpu=True,
+        gpu_mib=_PROCESS_MIB,
+        trains=True,
     ),
     "nccl-load": BuiltIn("the loaded NCCL against the one compiled for", "nccl"),
-    "nccl-init": BuiltIn("a one-rank communicator and its collectives", "nccl", 1, uses_gpu=True),
-    "nccl-allreduce": BuiltIn(
-        "one rank a GPU, at several sizes; a hang is retried to name its cause",
+    "nccl-init": BuiltIn(
+        "a one-rank communicator and its collectives",
         "nccl",
-        2,
-        uses_gpu=True,
+        needs_gpu=True,
+        gpu_mib=_PROCESS_MIB,
+        trains=True,
+    ),
+    "nccl-allreduce": BuiltIn(
+        "collectives and a DistributedDataParallel step: one rank a GPU, or two on the only one",
+        "nccl",
+        needs_gpu=True,
+        gpu_mib=2 * _PROCESS_MIB,
         timeout=600,
     ),
-    "gloo-allreduce": BuiltIn("the same code on two CPU ranks"),
+    "gloo-allreduce": BuiltIn("the same code on two CPU ranks", trains=True),
     "dataloader": BuiltIn(
         "each sample arrives once and intact under each start method, and workers exit",
-        uses_gpu=True,
+        gpu_mib=_PROCESS_MIB,
         timeout=600,
     ),
     "serialization": BuiltIn(
-        "dtypes, shared storage, module and optimizer state in both file formats", uses_gpu=True
+        "dtypes, shared storage, module and optimizer state in both file formats",
+        gpu_mib=_PROCESS_MIB,
+        trains=True,
     ),
-    EXCHANGE: BuiltIn("files saved by other cells load with the right values"),
+    EXCHANGE: BuiltIn("files saved by other cells load with the right values", trains=True),
     "compile": BuiltIn(
-        "`torch.compile` against eager", "compile", uses_gpu=True, on_request=True, timeout=900
+        "`torch.compile` against eager",
+        "compile",
+        gpu_mib=_PROCESS_MIB,
+        on_request=True,
+        timeout=900,
     ),
-    "large-index": BuiltIn("a loss over more than 2^31 elements", "cuda", 1, uses_gpu=True),
+    "large-index": BuiltIn(
+        "a loss and its gradient over more than 2^31 elements; what it finds is a known defect",
+        "cuda",
+        needs_gpu=True,
+        gpu_mib=8500 + _PROCESS_MIB,
+    ),
 }
 
 _LACKS = {
@@ -81,6 +118,4 @@ def unmet_need(name: str, facts: Mapping[str, Any], gpus: int) -> str:
         if entry.needs == "cuda" and variant and not variant.is_probed:
             return f"this build is for {variant.label}, and the probe is for CUDA"
         return _LACKS[entry.needs]
-    if gpus < entry.gpus:
-        return f"needs {entry.gpus} GPUs, and this host has {gpus}" if gpus else "no GPU"
-    return ""
+    return "no GPU" if entry.needs_gpu and not gpus else ""

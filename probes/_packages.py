@@ -1,0 +1,69 @@
+"""Which shared libraries torch's and NVIDIA's packages installed, by pip's and conda's records."""
+
+import glob
+import os
+import re
+import sys
+from typing import Any, Dict, List, Set
+
+_LIBRARY = r"[^\n\",]+\.(?:dll|so(?:\.[\d.]+)?)"
+_WHEELS = ("torch-*", "nvidia_*")
+_CONDA_PACKAGES = ("pytorch-*", "libtorch-*", "cud*", "libcu*", "libnv*", "nccl-*")
+
+
+class Packages:
+    def __init__(self, torch: Any) -> None:
+        self._home = os.path.dirname(os.path.dirname(os.path.abspath(torch.__file__)))
+        sites = {self._home, *(entry for entry in sys.path if entry.endswith("-packages"))}
+        self._listed: List[Set[str]] = [
+            _listed(record, site, f"(?m)^({_LIBRARY}),")
+            for site in sites
+            for record in _files(site, [f"{name}.dist-info/RECORD" for name in _WHEELS])
+        ]
+        records = _files(sys.prefix, [f"conda-meta/{name}.json" for name in _CONDA_PACKAGES])
+        self._listed += [_listed(each, sys.prefix, f'"({_LIBRARY})"') for each in records]
+        self._real = [set(map(os.path.realpath, paths)) for paths in self._listed]
+        self._folders = [os.path.realpath(f) for f in [*sites, *([sys.prefix] if records else [])]]
+        self.is_conda = bool(records)
+
+    def beside(self, library: str) -> Dict[str, str]:
+        """The libraries that came with this one, as paths by name. They may be gone."""
+        real = os.path.realpath(library)
+        together = [paths for paths, reals in zip(self._listed, self._real) if real in reals]
+        return {os.path.basename(path): path for paths in together for path in sorted(paths)}
+
+    def owns(self, library: str) -> bool:
+        real = os.path.realpath(library)
+        inside = any(real.startswith(folder + os.sep) for folder in self._folders)
+        return inside or any(real in reals for reals in self._real)
+
+    def has_a_copy_of(self, library: str) -> bool:
+        """Of the same major version. A toolkit's libcufft.so.12.0.0 is a wheel's libcufft.so.12."""
+        copies = (path for paths in self._listed for path in paths if os.path.exists(path))
+        return _soname(library) in map(_soname, copies)
+
+    def torch_requires_cuda(self) -> bool:
+        """Whether its wheel names NVIDIA's packages."""
+        texts = map(_text, _files(self._home, ["torch-*.dist-info/METADATA"]))
+        return any(re.search(r"(?m)^Requires-Dist: (nvidia-|cuda-toolkit)", text) for text in texts)
+
+
+def _files(folder: str, patterns: List[str]) -> List[str]:
+    root = glob.escape(folder)
+    return [path for pattern in patterns for path in glob.glob(os.path.join(root, pattern))]
+
+
+def _listed(record: str, root: str, pattern: str) -> Set[str]:
+    # Few of torch's 12,000 lines are libraries, and the pattern is slow to refuse the others.
+    lines = (line for line in _text(record).split("\n") if ".so" in line or ".dll" in line)
+    names = re.findall(pattern, "\n".join(lines))
+    return {os.path.normpath(os.path.join(root, name)) for name in names}
+
+
+def _text(path: str) -> str:
+    with open(path, encoding="utf-8", errors="replace") as file:
+        return file.read()
+
+
+def _soname(path: str) -> str:
+    return re.sub(r"(\.so\.\d+).*", r"\1", os.path.basename(path))

@@ -1,0 +1,76 @@
+"""Every library that torch loads late is there, binds, and is the environment's own.
+
+With a GPU, an operation goes through each, and is compared with the CPU's result.
+"""
+
+import os
+import sys
+from typing import Any, List
+
+from _gpus import capability, cuda_version, select, usable_gpus
+from _harness import Report, main, require, skip_unless
+from _late_libraries import LateLibraries
+from _library_operations import NotForThisGpuError, operations
+from _numbers import require_close
+
+
+def check(torch: Any, report: Report) -> str:
+    skip_unless(cuda_version(torch), "this is a CPU build")
+    # The operations come first, so that they find the libraries as a user's program would.
+    try:
+        remarks = _operate(torch, report)
+    except Exception:
+        step = report.current
+        _examine(torch, report)  # a library that is gone says more than the error that it causes
+        report.step(step)
+        raise
+    return "; ".join(remarks + _examine(torch, report))
+
+
+def _operate(torch: Any, report: Report) -> List[str]:
+    os.environ["USE_PYTORCH_KERNEL_CACHE"] = "0"  # an earlier run's kernel would hide a lost NVRTC
+    gpus = usable_gpus(torch)
+    if not gpus:
+        return ["no GPU, so nothing was computed with them"]
+    errors, left_out = report.details.setdefault("largest_error", {}), []
+    for device in {capability(torch, gpu): gpu for gpu in reversed(gpus)}.values():
+        select(torch, device)
+        for name, operation in operations(torch).items():
+            report.step(f"{name} on cpu")
+            expected = operation.on("cpu")
+            report.step(f"{name} on {device}")
+            try:
+                actual = operation.on(device).cpu()
+            except NotForThisGpuError:
+                left_out.append(report.current)
+                continue
+            report.gpus_used = 1
+            error = require_close(actual, expected, operation.tolerance, report.current)
+            errors[name] = max(errors.get(name, 0.0), round(error, 7))
+    return [f"left out {', '.join(left_out)}: no kernel for that GPU"] if left_out else []
+
+
+def _examine(torch: Any, report: Report) -> List[str]:
+    late = LateLibraries(torch, report)
+    borrowed = late.borrowed()
+    report.details["libraries"] = sorted(late.found)
+    troubles = {"missing": late.missing, "broken": late.broken, "borrowed": borrowed}
+    report.details.update({kind: found for kind, found in troubles.items() if found})
+    callers = {name: os.path.basename(path) for name, path in late.missing.items()}
+    faults = [
+        *(f"{name} is missing, and {callers[name]} needs it" for name in late.missing),
+        *late.broken.values(),
+        *(f"{path} is borrowed from the system, and the environment lacks it" for path in borrowed),
+    ]
+    require(not faults, "; ".join(faults))
+    skip_unless(late.found or report.gpus_used, "no GPU, and no library that is loaded late")
+    remarks = {
+        "found and not bound, for lack of a driver: {}": late.need_the_driver,
+        "from outside the environment: {}": late.outsiders(),
+    }
+    unbound = ["on Windows they are found, and not bound"] if sys.platform == "win32" else []
+    return [text.format(", ".join(names)) for text, names in remarks.items() if names] + unbound
+
+
+if __name__ == "__main__":
+    main(check)
