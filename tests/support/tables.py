@@ -52,6 +52,17 @@ def probe(name="import", outcome="pass", reason="", **fields):
     return ProbeResult(name, outcome, 0.5, reason, **fields)
 
 
+def defect(text="the backward pass goes astray", version="new"):
+    """What `large-index` stores when it finds one."""
+    reason, details = f"known defect of this build: {text}", {"defect": text}
+    return probe("large-index", "skipped", reason, version=version, gpus_used=1, details=details)
+
+
+def large_pass(*passes, version="new"):
+    details = {"passes": list(passes)} if passes else {}
+    return probe("large-index", version=version, gpus_used=1, details=details)
+
+
 def result(of, *probes, kit=False, findings=(), note=""):
     digest = None if kit else of.digest
     verdict, evidence = verdict_of(probes), evidence_of(probes)
@@ -66,8 +77,8 @@ def run(day, *results, host=CPU_HOST):
     return Run(1, name, started, "0", host, results)
 
 
-def table_of(locks, runs=(), inspected=None, absent=()):
-    return fold(locks, runs, inspected or {}, absent, PYTORCH_INDEX)
+def table_of(locks, runs=(), inspected=None, absent=(), versions=None):
+    return fold(locks, runs, inspected or {}, absent, PYTORCH_INDEX, versions or {})
 
 
 def write_project(folder, locks=(), runs=(), inspected=None, absent=()):
@@ -124,6 +135,8 @@ def world():
     finding = Finding("numpy-abi", "environment", HOSTILE, HOSTILE, "Install numpy<2.", "pip -V")
     broken = probe("numpy", "fail", HOSTILE, log=HOSTILE)
     skipped = probe("cublas-gemm", "skipped", "no GPU")
+    relocked = lock("2.11.0", "cu130", "3.11", numpy="1.26.3")
+    outdated = probe(version="earlier", gpus_used=1), large_pass(version="earlier")
     runs = [
         run(
             1,
@@ -141,6 +154,8 @@ def world():
         run(6, on("1.13.1", "3.11", probe(outcome="fail")), host=gpu_host("9.0")),
         run(7, result(locks["2.1.2", "3.11", "windows"], probe()), host=WINE_HOST),
         run(8, result(lock("2.9.0", "cu128"), probe(gpus_used=1), kit=True), host=gpu_host("8.6")),
+        run(9, result(relocked, *outdated), host=gpu_host("8.9")),
+        run(10, on("2.6.0", "3.12", defect(HOSTILE)), host=gpu_host("8.6")),
     ]
     absent = [
         Absent("3.7", "2.11.0", "all", "linux", "x86_64", "pypi", "it starts at Python 3.10"),

@@ -3,7 +3,7 @@ import pytest
 from support.cli import torchproof
 from support.tables import HOSTILE, WINE_HOST, gpu_host, lock, probe, result, run, write_project
 from torchproof._model.lock import Move
-from torchproof._table.diff import compare
+from torchproof._table.diff import compare, regressions
 
 OLD, NEW = lock(numpy="1.26.4", six="1.0"), lock(numpy="2.0.0")
 PASS, FAIL = probe("numpy"), probe("numpy", "fail", "Numpy is not available")
@@ -21,7 +21,11 @@ PASS, FAIL = probe("numpy"), probe("numpy", "fail", "Numpy is not available")
         (result(OLD), result(OLD, FAIL), ["changed"]),
         (result(OLD, PASS), result(NEW, FAIL), ["regression"]),
         (result(OLD, PASS), result(OLD, FAIL), ["regression"]),
-        (result(OLD, probe()), result(OLD, probe(), FAIL), ["regression"]),
+        (result(OLD, probe()), result(OLD, probe(), FAIL), ["changed"]),
+        (result(OLD, probe(), probe("numpy", "skipped")), result(OLD, probe(), FAIL), ["changed"]),
+        (result(OLD, probe()), result(OLD, probe(outcome="fail"), FAIL), ["regression"]),
+        (result(OLD, probe()), result(OLD, probe(), probe("mine.py", "fail")), ["regression"]),
+        (result(OLD, probe()), result(OLD, probe(), probe("command", "fail")), ["regression"]),
         (result(OLD, probe(), FAIL), result(NEW, probe(outcome="crash"), PASS), ["regression"]),
         (result(OLD, FAIL), result(NEW, PASS), ["fix"]),
         (result(OLD, FAIL), result(OLD, PASS), ["flaky"]),
@@ -31,6 +35,13 @@ PASS, FAIL = probe("numpy"), probe("numpy", "fail", "Numpy is not available")
 )
 def test_kinds(before, after, kinds):
     assert [change.kind for change in compare([run(1, before)], run(2, after))] == kinds
+
+
+def test_a_built_in_probes_first_verdict_is_a_failure_and_no_regression():
+    old, new = [run(1, result(OLD, probe()))], run(2, result(OLD, probe(), FAIL))
+    [change] = compare(old, new)
+    assert (change.new, change.summary) == ("fail", "fails numpy, which had no verdict before")
+    assert regressions(old, new) == set()
 
 
 def test_a_regression_names_the_probe_and_the_packages():

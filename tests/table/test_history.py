@@ -3,11 +3,22 @@
 import shutil
 from datetime import datetime, timedelta, timezone
 
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from support.tables import CPU_HOST, gpu_host, lock, probe, result, run, table_of
+from support.tables import (
+    CPU_HOST,
+    defect,
+    gpu_host,
+    large_pass,
+    lock,
+    probe,
+    result,
+    run,
+    table_of,
+)
 from torchproof._pick.fit import guide
 from torchproof._records.runs import in_order, new_run, write_run
 from torchproof._report.site import site_files
@@ -36,7 +47,7 @@ def seen(locks, runs):
         return replace(observation, checks=sorted(observation.checks, key=repr))
 
     (entry,) = table_of(locks, runs).cells
-    return entry.state, list(map(unordered, entry.observations))
+    return entry.state, list(map(unordered, entry.observations)), entry.defects
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -49,6 +60,69 @@ def test_the_table_is_the_same_however_runs_arrive_and_locks_return(tmp_path, ni
         if random.random() < 0.3:
             condensed_runs(tmp_path, [random.choice(LOCKS)])
     assert seen([now], condensed_runs(tmp_path, [now])) == seen([now], runs)
+
+
+RELOCKS = [lock(lib=str(number), triton=str(number // 5)) for number in range(8)]
+GPU_NIGHTS = st.tuples(
+    st.sampled_from(RELOCKS),
+    st.sampled_from([CPU_HOST, gpu_host("8.6"), gpu_host("8.6", driver="590.1")]),
+    st.sampled_from(
+        [
+            probe(),
+            probe("train-step", gpus_used=1),
+            probe("train-step", "fail"),
+            probe("train-step", "error"),
+            defect(),
+            large_pass("backward", version="newer"),
+            large_pass("forward", "backward", version="newer"),
+        ]
+    ),
+)
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(GPU_NIGHTS, min_size=8, max_size=25), st.sampled_from(RELOCKS), st.randoms())
+def test_so_are_earlier_gpu_passes_and_defects(tmp_path, nights, now, random):
+    shutil.rmtree(tmp_path / "runs", ignore_errors=True)
+    runs = [run(day, result(of, p), host=host) for day, (of, host, p) in enumerate(nights, start=1)]
+    for each in random.sample(runs, len(runs)):
+        write_run(tmp_path, each)
+        if random.random() < 0.3:
+            condensed_runs(tmp_path, [random.choice(RELOCKS)])
+    assert seen([now], condensed_runs(tmp_path, [now])) == seen([now], runs)
+
+
+@pytest.mark.parametrize("host", [CPU_HOST, gpu_host("9.0")])
+def test_a_gpu_pass_and_a_defect_outlive_many_relocks_that_use_no_gpu(tmp_path, host):
+    locks = [lock(lib=str(number)) for number in range(30)]
+    runs = [run(1, result(locks[0], probe("train-step", gpus_used=1)), host=gpu_host("9.0"))]
+    runs += [run(2, result(locks[1], probe(), defect()), host=gpu_host("9.0"))]
+    runs += [run(day, result(locks[day], probe()), host=host) for day in range(3, 30)]
+    for each in runs:
+        write_run(tmp_path, each)
+    condensed = condensed_runs(tmp_path, locks[-1:])
+    _, observations, defects = seen(locks[-1:], condensed)
+    assert ([o.standing for o in observations], len(defects)) == (["current", "earlier-lock"], 1)
+    assert seen(locks[-1:], condensed) == seen(locks[-1:], runs)
+    assert sum(len(each.cells) for each in condensed) == 4
+
+
+def test_a_forgotten_lock_is_read_again_when_it_has_the_last_word(tmp_path):
+    host, on_gpu = gpu_host("9.0"), probe("train-step", gpus_used=1)
+    runs = [run(1, result(LOCKS[0], probe("numpy", "fail")), host=host)]
+    runs += [run(n + 1, result(LOCKS[n], probe("numpy"), on_gpu), host=host) for n in (1, 2, 3)]
+    runs += [run(5, result(LOCKS[0], on_gpu), host=host)]
+    for each in runs:
+        write_run(tmp_path, each)
+        condensed = condensed_runs(tmp_path, LOCKS[4:])
+    assert seen(LOCKS[4:], condensed) == seen(LOCKS[4:], runs) == ("locked", [], ())
+
+
+def test_a_verdict_from_many_locks_ago_still_makes_a_regression(tmp_path):
+    for day, of in enumerate(LOCKS[:4], start=1):
+        write_run(tmp_path, night(day, of, built_in="pass" if day == 1 else "skipped"))
+    [change] = compare(condensed_runs(tmp_path, LOCKS[4:]), night(5, LOCKS[4], built_in="fail"))
+    assert change.kind == "regression"
 
 
 def test_a_year_condenses_to_a_few_results_and_is_read_once(tmp_path, monkeypatch):

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from torchproof._model.cell import Absent, Cell
 from torchproof._model.host import Host
+from torchproof._model.lock import Move
 from torchproof._model.result import Evidence, Finding, Outcome, Verdict, check_label
 
 TABLE_FORMAT = 1
@@ -53,10 +54,17 @@ class Check(Struct, frozen=True, omit_defaults=True):
     flaky: dict[Outcome, int] = {}  # how often each outcome was seen, where they differ
     log: str = ""  # the end of it, for a probe that went wrong
     command: str = ""  # tells one check that is named "command" from another
+    earlier_version: bool = False  # the probe's code has changed since
+    defect: str = ""  # the known defect of the build that it found; its outcome is then "skipped"
+    passes: tuple[str, ...] = ()  # what a pass of `large-index` checked: "forward", "backward"
 
     @property
     def label(self) -> str:
         return check_label(self.name, self.command)
+
+    @property
+    def measured(self) -> bool:
+        return bool(self.defect) or self.outcome not in ("skipped", "error")
 
 
 class Observation(Struct, frozen=True, omit_defaults=True):
@@ -72,6 +80,17 @@ class Observation(Struct, frozen=True, omit_defaults=True):
     findings: tuple[Finding, ...] = ()
     note: str = ""
     unsuited: Unsuited | None = None  # set where its failure counts only for such hosts
+    not_run: tuple[str, ...] = ()  # today's default probes of which it has no result
+    moved: tuple[Move, ...] = ()  # from an earlier lock to the present one
+
+
+class Defect(Struct, frozen=True):
+    """Something that a build gets wrong at an extreme. It is a footnote, and never a verdict."""
+
+    probe: str  # the one that finds it
+    text: str
+    seen_on: tuple[str, ...]  # GPUs
+    sources: tuple[str, ...]
 
 
 class Event(Struct, frozen=True):
@@ -100,10 +119,16 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     build: Build | None = None
     observations: tuple[Observation, ...] = ()
     history: tuple[Event, ...] = ()  # newest first
+    defects: tuple[Defect, ...] = ()  # of its build, so the same for each Python
 
     @property
     def current(self) -> list[Observation]:
         return [seen for seen in self.observations if seen.standing == "current"]
+
+    @property
+    def earlier_passes(self) -> list[Observation]:
+        """On a GPU, under locks with the same torch and libraries. No evidence for this lock."""
+        return [seen for seen in self.observations if seen.standing == "earlier-lock"]
 
 
 class Exchange(Struct, frozen=True):
@@ -145,6 +170,11 @@ def summarise(table: Table) -> str:
         "({passed_on_gpu} on a GPU), {failed} failed."
     ).format(**count_cells(table))
     return f"{cells} Latest run: {table.updated or 'none yet'}."
+
+
+def describe_defect(defect: Defect) -> str:
+    where = f" (seen on {', '.join(defect.seen_on)})" if defect.seen_on else ""
+    return defect.text.rstrip(".") + where
 
 
 def describe_host(host: Host) -> str:

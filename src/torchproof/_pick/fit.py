@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal, get_args
 
 from msgspec import Struct
@@ -15,8 +15,8 @@ from torchproof._model.cell import Cell, Source
 from torchproof._model.config import PYTORCH_INDEX
 from torchproof._model.host import Host
 from torchproof._model.result import FAILURES, Evidence, strength
-from torchproof._model.table import Entry, Observation, Table
-from torchproof._table.fold import cuda_build, evidence_without_runs
+from torchproof._model.table import Entry, Observation, Table, describe_defect
+from torchproof._table.builds import cuda_build, evidence_without_runs
 
 NO_GPU = ""  # stands where a compute capability would
 NOTHING_MATCHES = (
@@ -25,8 +25,9 @@ NOTHING_MATCHES = (
 )
 
 # Whether a build has kernels for a GPU, or what was seen when it ran on one.
-Support = Literal["failed", "passed", Kernels]
+Support = Literal["failed", "passed", "passed-earlier", Kernels]
 
+_MOST_NAMED = 3
 _NEWER_DRIVER = "A newer NVIDIA driver runs more builds."
 _OTHER_INDEX = 'To add the PyTorch index\'s builds to a table, put "pytorch" in its `source`.'
 _OTHER_CUDA = f"Another CUDA variant of the same torch may suit the GPU. {_OTHER_INDEX}"
@@ -100,11 +101,15 @@ def candidates(entries: Iterable[Entry]) -> list[Entry]:
 
 def assess(entry: Entry, capability: str, record: TableFacts) -> Fit:
     hosts, build = record.hosts, cuda_build(entry.cell, entry.build)
-    evidence = _evidence(entry, capability, hosts)
+    earned, best = _best_pass(entry.current, capability, hosts)
+    evidence = max(evidence_without_runs(entry.build), earned, key=strength)
+    earned_before, earlier = _best_pass(entry.earlier_passes, capability, hosts)
+    if _on_gpu(evidence) or not _on_gpu(earned_before):
+        earlier = None
     support: Support = "none"
     if build and capability != NO_GPU:
-        on_gpu = strength(evidence) >= strength("gpu")
-        support = "passed" if on_gpu else gpu_fit(build, capability).kernels
+        measured: Support = "passed-earlier" if earlier else "passed"
+        support = measured if earlier or _on_gpu(evidence) else gpu_fit(build, capability).kernels
     objections = [
         *_failures(entry, build, capability, hosts),
         *_accelerator(entry, build, capability),
@@ -113,6 +118,7 @@ def assess(entry: Entry, capability: str, record: TableFacts) -> Fit:
         *_driver_for_gpu(entry, capability),
         *_glibc(entry),
         *(Objection(f"its lock is partial: {reason}", fatal=False) for reason in entry.omitted),
+        *(_defects(entry) if capability != NO_GPU else ()),
     ]
     if evidence in ("locked", "inspected") and (pythons := record.failed_pythons(entry.cell)):
         text = f"the same build failed under Python {', '.join(pythons)}"
@@ -122,12 +128,27 @@ def assess(entry: Entry, capability: str, record: TableFacts) -> Fit:
     ]
     if any(capability in _to_blame(host, build) for host in failed_on):
         support = "failed"
-    return Fit(evidence, _basis(evidence, capability), support, tuple(objections))
+    return Fit(evidence, _basis(evidence, capability, best, earlier), support, tuple(objections))
 
 
-def _evidence(entry: Entry, capability: str, hosts: Mapping[str, Host]) -> Evidence:
-    earned = [_earned(o, capability, hosts[o.host]) for o in entry.current if o.verdict == "pass"]
-    return max([evidence_without_runs(entry.build), *earned], key=strength)
+def _on_gpu(evidence: Evidence) -> bool:
+    return strength(evidence) >= strength("gpu")
+
+
+def _best_pass(
+    observations: Iterable[Observation], capability: str, hosts: Mapping[str, Host]
+) -> tuple[Evidence, Observation | None]:
+    """The pass that gives the most for this capability; of equals, the least outdated."""
+    passes = [seen for seen in observations if seen.verdict == "pass"]
+    return max(
+        ((_earned(seen, capability, hosts[seen.host]), seen) for seen in passes),
+        key=lambda pair: (strength(pair[0]), -len(_outdated(pair[1])), -len(pair[1].not_run)),
+        default=("locked", None),
+    )
+
+
+def _outdated(passed: Observation) -> list[str]:
+    return [c.name for c in passed.checks if c.outcome == "pass" and c.earlier_version]
 
 
 def _earned(passed: Observation, capability: str, host: Host) -> Evidence:
@@ -139,18 +160,43 @@ def _earned(passed: Observation, capability: str, host: Host) -> Evidence:
     return min(passed.evidence, most, key=strength)
 
 
-def _basis(evidence: Evidence, capability: str) -> str:
-    if evidence in ("gpu", "multi-gpu"):
+def _basis(
+    evidence: Evidence, capability: str, best: Observation | None, earlier: Observation | None
+) -> str:
+    if _on_gpu(evidence):
         cards = "a GPU" if evidence == "gpu" else "several GPUs"
-        return f"passed its probes on {cards} of compute capability {capability}"
+        return f"passed its probes on {cards} of compute capability {capability}{_age(best)}"
     ran = {
-        "cpu": "passed its probes on a CPU",
+        "cpu": f"passed its probes on a CPU{_age(best)}",
         "inspected": "was locked and its files were read, with no probe passed yet",
         "locked": "was locked, with no probe passed yet",
     }[evidence]
     if capability == NO_GPU:
         return ran
+    if earlier:
+        return (
+            f"{ran}; under an earlier lock, the same torch and libraries passed on a GPU of "
+            f"compute capability {capability}{_age(earlier)}"
+        )
     return f"{ran}; its fit to the GPU is inferred from the build, not measured"
+
+
+def _age(passed: Observation | None) -> str:
+    """Words to follow a pass that earlier versions of its probes gave."""
+    if not passed or not (names := _outdated(passed)):
+        return ""
+    is_all = len(names) == sum(check.outcome == "pass" for check in passed.checks)
+    lacking = f"; {_named(passed.not_run)} did not run" if passed.not_run else ""
+    return f" (with an earlier version of {'the probes' if is_all else _named(names)}{lacking})"
+
+
+def _named(probes: Sequence[str]) -> str:
+    return ", ".join(probes) if len(probes) <= _MOST_NAMED else f"{len(probes)} probes"
+
+
+def _defects(entry: Entry) -> Iterator[Objection]:
+    for defect in entry.defects:
+        yield Objection(f"known defect of this build: {describe_defect(defect)}", fatal=False)
 
 
 def _failures(

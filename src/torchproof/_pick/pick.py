@@ -39,6 +39,7 @@ class Choice(Struct, frozen=True):
     evidence: Evidence
     basis: str
     caveats: tuple[str, ...]
+    ran_on_gpus: bool  # its build passed on each kind of GPU, if only under an earlier lock
 
 
 class Rejection(Struct, frozen=True):
@@ -72,7 +73,7 @@ def pick(table: Table, machine: Machine) -> Picked:
             rejected.append(Rejection(entry, fatal[0]))
         else:
             choices.append(_choice(entry, fits, _caveats(objections, machine)))
-    choices.sort(key=lambda choice: -strength(choice.evidence))
+    choices.sort(key=lambda choice: (not choice.ran_on_gpus, -strength(choice.evidence)))
     return Picked(tuple(choices), tuple(rejected))
 
 
@@ -91,7 +92,8 @@ def _choice(entry: Entry, fits: list[Fit], caveats: tuple[str, ...]) -> Choice:
     basis = " and ".join(dict.fromkeys(fit.basis for fit in fits if fit.evidence == weakest))
     # Passes across the cards of each model say nothing about the links between models.
     evidence: Evidence = "gpu" if weakest == "multi-gpu" and len(fits) > 1 else weakest
-    return Choice(entry, evidence, basis, caveats)
+    ran_on_gpus = all(fit.support in ("passed", "passed-earlier") for fit in fits)
+    return Choice(entry, evidence, basis, caveats, ran_on_gpus)
 
 
 def _caveats(objections: Iterable[Objection], machine: Machine) -> tuple[str, ...]:

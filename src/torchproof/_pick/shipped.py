@@ -48,7 +48,7 @@ def pack(table: Table, locks: Mapping[str, str]) -> bytes:
             history=(),
             observations=tuple(
                 replace(seen, checks=tuple(replace(check, log="") for check in seen.checks))
-                for seen in entry.current
+                for seen in (*entry.current, *entry.earlier_passes)
             ),
         )
         for entry in table.cells

@@ -18,6 +18,7 @@ from torchproof._model.result import (
 )
 from torchproof._model.table import Check, Unsuited
 from torchproof._probing.standalone.built_in import BUILT_IN, IMPORT
+from torchproof._table.large_index import overflow_as_defect
 
 _HARDWARE: dict[str, Unsuited] = {"gpu-arch-unsupported": "gpu", "driver-too-old": "driver"}
 # The first release stored a kill from outside as a crash, and kept the signal only in these words.
@@ -25,13 +26,22 @@ _KILLED_ONCE = re.compile(r"killed by SIG(HUP|INT|QUIT|KILL|TERM|XCPU|XFSZ)\b")
 
 
 def as_it_counts(result: CellResult) -> CellResult:
-    """The result with each failure that is the host's as an `error`, which never counts."""
+    """The result with each failure that is the host's as an `error`, which never counts.
+
+    Nor does an overflow in torch, which becomes a known defect of the build.
+    """
     if result.verdict == "untested" and not result.findings:  # the probe kit writes none
         return replace(result, findings=tuple(host_findings(result.probes)))
     if result.verdict != "fail":
         return result
-    probes = tuple(_as_it_counts(probe, result.findings) for probe in result.probes)
-    if probes == result.probes:
+    result = _with_probes(result, map(overflow_as_defect, result.probes))
+    if result.verdict != "fail":  # its findings were about the overflow
+        return replace(result, findings=tuple(host_findings(result.probes)), regressed=False)
+    return _with_probes(result, (_as_it_counts(probe, result.findings) for probe in result.probes))
+
+
+def _with_probes(result: CellResult, judged: Iterable[ProbeResult]) -> CellResult:
+    if (probes := tuple(judged)) == result.probes:
         return result
     return replace(result, probes=probes, verdict=verdict_of(probes), evidence=evidence_of(probes))
 

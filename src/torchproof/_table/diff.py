@@ -1,7 +1,7 @@
 """Finds what changed between earlier runs and a new one."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -22,10 +22,12 @@ from torchproof._model.result import (
     Run,
     Verdict,
 )
+from torchproof._probing.standalone.built_in import BUILT_IN
 from torchproof._records.runs import read_run, read_runs, unread_files
 from torchproof._system.files import shown
 from torchproof._table.blame import as_it_counts
-from torchproof._table.merge import Recorded, by_cell, is_repeat, is_verdict
+from torchproof._table.large_index import is_defect, standing_defect
+from torchproof._table.merge import Recorded, by_cell, cards_of, is_measured, is_repeat, is_verdict
 
 # Worst first.
 Kind = Literal["regression", "flaky", "fix", "untested", "new-release", "new", "changed"]
@@ -39,6 +41,8 @@ class ProbeChange(Struct, frozen=True):
     new: Outcome
     reason: str
     command: str = ""
+    defect: str = ""  # the known defect of the build that `new`, "skipped", stands for
+    old_defect: str = ""
 
 
 class Change(Struct, frozen=True):
@@ -143,13 +147,9 @@ def _comparable(results: list[Recorded], now: Recorded) -> list[Recorded]:
     def kind(seen: Recorded) -> tuple[str | None, bool]:
         return seen.run.host.emulator, seen.result.lock_digest is None
 
-    def cards(seen: Recorded) -> list[str]:
-        return sorted(gpu.name for gpu in seen.run.host.gpus)
-
     results = [seen for seen in results if kind(seen) == kind(now)]
     decided = [seen for seen in results if seen.result.verdict != "untested"] or results
-    # A CI runner's id changes with its image, so the same cards are the next best thing.
-    alike = [seen for seen in decided if cards(seen) == cards(now)]
+    alike = [seen for seen in decided if cards_of(seen.run.host) == cards_of(now.run.host)]
     return [seen for seen in alike if seen.host == now.host] or alike or decided
 
 
@@ -168,23 +168,42 @@ def _change(before: list[Recorded], now: Recorded) -> Change | None:
     }
     packages = _moves(last, result)
     kind, summary = _judge(last, result, moved, outcomes, unexplained)
-    if kind == "changed" and not (moved or packages) and _only_unasked(last, result):
+    extremes = list(_defect_changes(before, result))
+    if kind == "changed" and not (moved or packages or extremes) and _only_unasked(last, result):
         return None
+    for probe in extremes:
+        summary += (
+            f"; {probe.name} {'finds a' if probe.defect else 'no longer finds its'} known defect"
+        )
     # A runner that has lost its GPU still passes, and proves less.
-    ran = {probe.name for probe in last.probes if is_verdict(probe)}
-    if dropped := [p for p in result.probes if p.outcome == "skipped" and p.name in ran]:
+    ran = {probe.name for probe in last.probes if is_measured(probe)}
+    skipped = (p for p in result.probes if p.outcome == "skipped" and not is_defect(p))
+    if dropped := [probe for probe in skipped if probe.name in ran]:
         summary += f"; now skips {', '.join(probe.name for probe in dropped)}"
         moved += dropped
-    if kind == "changed" and not (moved or packages or last.verdict != result.verdict):
+    if kind == "changed" and not (moved or packages or extremes or last.verdict != result.verdict):
         return None
     if kind == last.verdict == "untested":
         return None
     if before[-1].host != now.host:
         summary += "; the earlier result is from another host"
-    probes = tuple(
-        ProbeChange(p.name, outcomes.get(p.check), p.outcome, p.reason, p.command) for p in moved
-    )
+    earlier = {p.check: p for seen in before for p in seen.result.probes if is_measured(p)}
+    probes = tuple(_probe_change(earlier.get(p.check), p) for p in [*moved, *extremes])
     return Change(kind, result.id, summary, last.verdict, result.verdict, probes, packages)
+
+
+def _defect_changes(before: list[Recorded], result: CellResult) -> Iterator[ProbeResult]:
+    """The probes that find a known defect for the first time, or withdraw one."""
+    for probe in result.probes:
+        earlier = [p for seen in before for p in seen.result.probes if p.check == probe.check]
+        if bool(standing_defect(earlier)) != bool(standing_defect([*earlier, probe])):
+            yield probe
+
+
+def _probe_change(old: ProbeResult | None, new: ProbeResult) -> ProbeChange:
+    defects = (probe.defect if probe and is_defect(probe) else "" for probe in (new, old))
+    outcome = old.outcome if old else None
+    return ProbeChange(new.name, outcome, new.outcome, new.reason, new.command, *defects)
 
 
 def _only_unasked(last: CellResult, result: CellResult) -> bool:
@@ -202,10 +221,13 @@ def _judge(
     outcomes: dict[tuple[str, str], Outcome],
     unexplained: set[str],
 ) -> tuple[Kind, str]:
+    failing = [probe for probe in moved if probe.outcome in FAILURES]
+    # What a built-in probe finds at its first look may always have been so.
+    first = [p.label for p in failing if p.name in BUILT_IN and p.check not in outcomes]
     broke = [
         probe.label
-        for probe in moved
-        if probe.outcome in FAILURES and outcomes.get(probe.check, last.verdict) == "pass"
+        for probe in failing
+        if probe.label not in first and outcomes.get(probe.check, last.verdict) == "pass"
     ]
     mended = [probe.label for probe in moved if probe.outcome == "pass"]
     if broke:
@@ -218,6 +240,8 @@ def _judge(
     if mended:
         rest = "; other probes still fail" if result.verdict == "fail" else ""
         return "fix", f"now passes {', '.join(mended)}{rest}"
+    if first and last.verdict == "pass":
+        return "changed", f"fails {', '.join(first)}, which had no verdict before"
     still = "still" if last.verdict == result.verdict else "now"
     return "changed", f"{still} {_VERBS[result.verdict]}"
 
@@ -238,14 +262,14 @@ def _new_cell(result: CellResult, series: list[CellResult], releases: set[Versio
     summary += f" {_VERBS[result.verdict]}"
     older = [earlier for earlier in series if Version(earlier.cell.torch) < torch]
     previous = max(older, key=lambda earlier: earlier.cell.sort_key, default=None)
-    failures = [probe for probe in result.probes if probe.outcome in FAILURES]
+    telling = [probe for probe in result.probes if probe.outcome in FAILURES or is_defect(probe)]
     return Change(
         "new-release" if released else "new",
         result.id,
         summary,
         None,
         result.verdict,
-        tuple(ProbeChange(p.name, None, p.outcome, p.reason, p.command) for p in failures),
+        tuple(_probe_change(None, probe) for probe in telling),
         _moves(previous, result) if previous and released else (),
     )
 

@@ -7,20 +7,24 @@ import msgspec
 from msgspec.structs import replace
 
 from torchproof._index.settings import pytorch_url
-from torchproof._knowledge.gpu_fit import CudaBuild, build_of
+from torchproof._knowledge.gpu_fit import CudaBuild
 from torchproof._model.build import BuildFacts
 from torchproof._model.cell import Absent, Cell
 from torchproof._model.config import Mirrors
 from torchproof._model.host import Host
 from torchproof._model.lock import Lock
-from torchproof._model.result import FAILURES, Evidence, Run, strength
+from torchproof._model.result import FAILURES, Run, strength
 from torchproof._model.table import TABLE_FORMAT, Build, Entry, Event, Observation, State, Table
-from torchproof._model.variant import variant_of_cuda
+from torchproof._probing.selection import select_probes
+from torchproof._probing.standalone.built_in import BUILT_IN
 from torchproof._records.facts import read_facts
 from torchproof._records.plans import read_all_plans
 from torchproof._records.runs import is_ahead, read_runs
 from torchproof._table.blame import unsuited_part
+from torchproof._table.builds import cuda_build, evidence_without_runs
 from torchproof._table.checkpoints import checkpoint_grid
+from torchproof._table.defects import with_defects
+from torchproof._table.earlier_locks import earlier_gpu_passes
 from torchproof._table.install import install_command
 from torchproof._table.merge import Recorded, by_cell, observe, standing_of
 
@@ -41,7 +45,8 @@ def load_table(
     }
     answers = [answer for plan in read_all_plans(envs) for answer in plan.answers.values()]
     absent = [absent for answer in answers for absent in answer.absent]
-    return fold(locks, runs, facts, absent, pytorch_url(mirrors))
+    versions = {probe.name: probe.version for probe in select_probes(list(BUILT_IN), Path())}
+    return fold(locks, runs, facts, absent, pytorch_url(mirrors), versions)
 
 
 class _Imported(msgspec.Struct):
@@ -60,55 +65,59 @@ def fold(
     facts: Mapping[str, BuildFacts],
     absent: Iterable[Absent],
     pytorch_index: str,
+    versions: Mapping[str, str],
 ) -> Table:
-    """Makes the table. `facts` are by cell id. The inputs' order and repeats change nothing."""
+    """Makes the table. The inputs' order and repeats change nothing.
+
+    `facts` are by cell id, and `versions` are those of the built-in probes today.
+    """
     results = by_cell(runs)
     entries = {}
     for lock in locks:
         name, install = lock.cell.id, install_command(lock, pytorch_index)
-        entries[name] = _entry(lock, results.get(name, []), facts.get(name), install)
-    entries |= {name: _unlocked(seen) for name, seen in results.items() if name not in entries}
+        entries[name] = _entry(lock, results.get(name, []), facts.get(name), install, versions)
+    entries |= {
+        name: _unlocked(seen, versions) for name, seen in results.items() if name not in entries
+    }
     everything = [seen for of_cell in results.values() for seen in of_cell]
     current = [
         seen
         for seen in everything
         if standing_of(seen, entries[seen.result.id].lock_digest) == "current"
     ]
+    cells = with_defects(entries.values(), everything)
     return Table(
         TABLE_FORMAT,
         max((seen.day for seen in everything if not is_ahead(seen.run)), default=None),
         dict(sorted({seen.host: seen.run.host for seen in everything}.items())),
-        tuple(sorted(entries.values(), key=lambda entry: entry.cell.sort_key, reverse=True)),
+        tuple(sorted(cells, key=lambda entry: entry.cell.sort_key, reverse=True)),
         _no_build(absent, [lock.cell for lock in locks]),
         checkpoint_grid(current),
     )
 
 
-def evidence_without_runs(build: Build | None) -> Evidence:
-    return "inspected" if build and build.source == "inspected" else "locked"
-
-
-def cuda_build(cell: Cell, build: Build | None) -> CudaBuild | None:
-    """A cell's CUDA build. Its own word outranks its name: a CUDA index has stray CPU wheels."""
-    if not build:
-        return build_of(cell)
-    if not build.has_cuda or not (cuda := build.cuda or cell.cuda):
-        return None
-    return CudaBuild(variant_of_cuda(cuda).version, cell.os, build.archs or ())
-
-
-def _entry(lock: Lock, results: list[Recorded], facts: BuildFacts | None, install: str) -> Entry:
+def _entry(
+    lock: Lock,
+    results: list[Recorded],
+    facts: BuildFacts | None,
+    install: str,
+    versions: Mapping[str, str],
+) -> Entry:
     digest = lock.digest
     build = _build(facts, [seen for seen in results if standing_of(seen, digest) == "current"])
     hosts, cuda = {seen.host: seen.run.host for seen in results}, cuda_build(lock.cell, build)
-    observations = tuple(_with_scope(o, hosts[o.host], cuda) for o in observe(results, digest))
+    observations = tuple(
+        _with_scope(o, hosts[o.host], cuda) for o in observe(results, digest, versions)
+    )
     counted = (o for o in observations if o.standing == "current" and not o.unsuited)
     decided = [o for o in counted if o.verdict != "untested"]
     evidence = max([evidence_without_runs(build), *(o.evidence for o in decided)], key=strength)
+    if not (failure := _failure(decided)):
+        observations += tuple(earlier_gpu_passes(lock, results, versions))
     return Entry(
         lock.cell.id,
         lock.cell,
-        state=_failure(decided) or ("partial" if lock.omitted else evidence),
+        state=failure or ("partial" if lock.omitted else evidence),
         evidence=evidence,
         lock_digest=digest,
         install=install,
@@ -130,11 +139,10 @@ def _with_scope(seen: Observation, host: Host, build: CudaBuild | None) -> Obser
     return replace(seen, unsuited=part, note=seen.note or note)
 
 
-def _unlocked(results: list[Recorded]) -> Entry:
+def _unlocked(results: list[Recorded], versions: Mapping[str, str]) -> Entry:
     cell = results[-1].result.cell
-    return Entry(
-        cell.id, cell, "unlocked", observations=observe(results, None), history=_history(results)
-    )
+    observations = observe(results, None, versions)
+    return Entry(cell.id, cell, "unlocked", observations=observations, history=_history(results))
 
 
 def _failure(decided: list[Observation]) -> State | None:

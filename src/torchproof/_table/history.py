@@ -7,7 +7,7 @@ a file that it was made from has changed.
 import contextlib
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import msgspec
@@ -16,17 +16,22 @@ from msgspec.structs import replace
 
 from torchproof import __version__
 from torchproof._model.config import Mirrors
+from torchproof._model.host import Host
 from torchproof._model.lock import Lock
 from torchproof._model.result import CellResult, Run
+from torchproof._probing.standalone.built_in import BUILT_IN
 from torchproof._records.runs import in_order, is_ahead, read_if_sound, run_files
 from torchproof._store.store import Store
 from torchproof._system.files import work_dir, write_atomic
 from torchproof._table.blame import as_it_counts
-from torchproof._table.merge import peers_of
+from torchproof._table.earlier_locks import judges_gpus, parts_of_torch
+from torchproof._table.large_index import is_defect, is_whole_pass, passes_of
+from torchproof._table.merge import cards_of, is_measured, peers_of
 
 # Beside each cell's present lock: enough for `diff`'s baseline, on each kind of host.
 _LOCKS_KEPT = 2
 _FILES_A_SWEEP = 20
+_RULES = 2  # raised when what is kept changes, so that no history condensed otherwise is read
 
 
 class _Kept(Struct):
@@ -52,7 +57,7 @@ def condensed_runs(
     reports: Path, locks: Iterable[Lock], *, set_aside_damaged: bool = False
 ) -> list[Run]:
     """Runs that give the same observations of these locks as all do, and the same baselines."""
-    name = hashlib.sha256(f"{__version__} {reports.resolve()}".encode()).hexdigest()
+    name = hashlib.sha256(f"{__version__} {_RULES} {reports.resolve()}".encode()).hexdigest()
     path, wanted = work_dir("history") / name[:32], {lock.digest for lock in locks}
     history = _History()
     with contextlib.suppress(OSError, msgspec.DecodeError):
@@ -61,6 +66,9 @@ def condensed_runs(
     known = len(history.files)
     history = _updated(history, reports, wanted, set_aside_damaged)
     if len(history.files) != known:
+        # A lock that was forgotten may have had the last word since.
+        if (whole := _still_true(history, reports, _last_words(history))) is not history:
+            history = _updated(whole, reports, wanted, set_aside_damaged)
         with contextlib.suppress(OSError):  # a read-only or full cache only costs time
             write_atomic(path, msgspec.msgpack.encode(history), durable=False)
     cells = defaultdict(list)
@@ -113,7 +121,8 @@ def _take_in(history: _History, run: Run, origin: str) -> None:
             (p.name, p.version, p.outcome, p.reused, p.gpus_used, p.details and sorted(peers_of(p)))
             for p in result.probes
         ]
-        outcome = result.verdict, result.regressed, probes
+        extremes = [(p.defect, passes_of(p)) for p in result.probes]
+        outcome = result.verdict, result.regressed, bool(result.packages), probes, extremes
         alike = setting, result.id, result.lock_digest, own and result.conditions, outcome
         key = hashlib.sha256(msgspec.msgpack.encode(alike)).hexdigest()[:24]
         if not (kept := history.kept.get(key)):
@@ -127,23 +136,44 @@ def _take_in(history: _History, run: Run, origin: str) -> None:
 
 
 def _forget_old_locks(history: _History, wanted: set[str]) -> None:
-    place = {run.id: number for number, run in enumerate(in_order(history.runs.values()))}
+    needed = wanted | history.pinned | _last_words(history)
     latest: dict[object, set[str | None]] = defaultdict(set)
-    for key, kept in sorted(history.kept.items(), key=lambda item: -place[item[1].run]):
+    for key, kept in _newest_first(history):
         host, result = history.runs[kept.run].host, kept.result
         cards = frozenset(gpu.name for gpu in host.gpus)
         digests = latest[result.id, cards, host.emulator, result.verdict == "untested"]
         digest = result.lock_digest
         if len(digests) < _LOCKS_KEPT:
             digests.add(digest)
-        if (
-            digest
-            and digest not in digests
-            and digest not in wanted
-            and digest not in history.pinned
-        ):
+        if digest and digest not in digests and digest not in needed:
             history.dropped.add(digest[:12])
             del history.kept[key]
+
+
+def _newest_first(history: _History) -> list[tuple[str, _Kept]]:
+    place = {run.id: number for number, run in enumerate(in_order(history.runs.values()))}
+    return sorted(history.kept.items(), key=lambda item: -place[item[1].run])
+
+
+def _last_words(history: _History) -> set[str]:
+    """The locks that hold the latest answer to a question which outlives a lock."""
+    locks: dict[object, str] = {}
+    for _, kept in _newest_first(history):
+        host, result = history.runs[kept.run].host, kept.result
+        if result.lock_digest:
+            setting = result.id, cards_of(host), host.emulator
+            for question in _answered(host, result):
+                locks.setdefault((setting, question), result.lock_digest)
+    return set(locks.values())
+
+
+def _answered(host: Host, result: CellResult) -> Iterator[object]:
+    if judges_gpus(host, result):
+        yield parts_of_torch(result.packages)
+    for probe in result.probes:
+        # `diff` asks whether it ever had a verdict, and a defect stays until it is withdrawn.
+        if probe.name in BUILT_IN and is_measured(probe):
+            yield probe.name, is_defect(probe), is_whole_pass(probe)
 
 
 def _with_repeats(kept: _Kept) -> CellResult:

@@ -1,12 +1,13 @@
 """Merges a cell's results from many runs into one observation a host and lock."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date, timezone
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from torchproof._model.host import Host
 from torchproof._model.result import (
     COMMAND,
     FAILURES,
@@ -19,9 +20,11 @@ from torchproof._model.result import (
     verdict_of,
 )
 from torchproof._model.table import Check, Observation, Standing
+from torchproof._probing.standalone.built_in import BUILT_IN, EXCHANGE
 from torchproof._records.runs import in_order
 from torchproof._system.redact import hide_secrets
 from torchproof._table.blame import as_it_counts
+from torchproof._table.large_index import is_defect, passes_of, standing_defect
 
 MAX_LOG_CHARACTERS = 6000  # the whole log stays in the run
 
@@ -49,8 +52,17 @@ def by_cell(runs: Iterable[Run]) -> dict[str, list[Recorded]]:
     return dict(cells)
 
 
+def cards_of(host: Host) -> tuple[str, ...]:
+    """A CI runner's id changes with its image, so the same cards are the next best thing."""
+    return tuple(sorted(gpu.name for gpu in host.gpus))
+
+
 def is_verdict(probe: ProbeResult) -> bool:
     return probe.outcome not in ("skipped", "error")
+
+
+def is_measured(probe: ProbeResult) -> bool:
+    return is_verdict(probe) or is_defect(probe)
 
 
 def is_repeat(one: ProbeResult, other: ProbeResult) -> bool:
@@ -75,13 +87,15 @@ def standing_of(seen: Recorded, digest: str | None) -> Standing:
     return "emulated" if seen.run.host.emulator else "current"
 
 
-def observe(results: Sequence[Recorded], digest: str | None) -> tuple[Observation, ...]:
-    """What each host saw. Results of earlier locks are left to the history."""
+def observe(
+    results: Sequence[Recorded], digest: str | None, versions: Mapping[str, str]
+) -> tuple[Observation, ...]:
+    """What each host saw, under no earlier lock. `versions` are the built-in probes' today."""
     groups = defaultdict(list)
     for seen in _without_mended(results, digest):
         if (standing := standing_of(seen, digest)) != "earlier-lock":
             groups[standing, seen.host].append(seen)
-    return tuple(_observation(key[0], groups[key]) for key in sorted(groups))
+    return tuple(_observation(key[0], groups[key], versions) for key in sorted(groups))
 
 
 def _without_mended(results: Sequence[Recorded], digest: str | None) -> Iterator[Recorded]:
@@ -116,12 +130,14 @@ def _is_unnamed(probe: ProbeResult) -> bool:
     return probe.name == COMMAND and not probe.project
 
 
-def _observation(standing: Standing, results: list[Recorded]) -> Observation:
+def _observation(
+    standing: Standing, results: list[Recorded], versions: Mapping[str, str]
+) -> Observation:
     attempts = defaultdict(list)
     for seen in results:
         for probe in seen.result.probes:
             attempts[probe.check].append(probe)
-    merged = [_merge(probes) for probes in attempts.values()]
+    merged = [_merge(probes, versions) for probes in attempts.values()]
     probes = [probe for probe, _ in merged]
     failures = [probe for probe in probes if probe.outcome in FAILURES]
     decided = [seen for seen in results if seen.result.verdict != "untested"]
@@ -143,19 +159,28 @@ def _observation(standing: Standing, results: list[Recorded]) -> Observation:
         tuple(check for _, check in merged),
         _findings(results, latest, failures),
         latest.result.note,
+        not_run=_not_run({probe.name for probe in probes}, versions),
     )
 
 
-def _merge(attempts: list[ProbeResult]) -> tuple[ProbeResult, Check]:
+def _not_run(tried: set[str], versions: Mapping[str, str]) -> tuple[str, ...]:
+    # The exchange is about other cells, and has a grid of its own.
+    due = (name for name in versions if name != EXCHANGE and not BUILT_IN[name].on_request)
+    return tuple(name for name in due if name not in tried)
+
+
+def _merge(attempts: list[ProbeResult], versions: Mapping[str, str]) -> tuple[ProbeResult, Check]:
     """The attempt that stands, among those of the latest version of a probe.
 
     A failure does, since the lock may fail so again. But a project changes: there the latest does.
+    A defect outranks a pass, which may be of a version that didn't look for it.
     """
-    verdicts = [probe for probe in attempts if is_verdict(probe)]
-    alike = [probe for probe in verdicts if probe.version == verdicts[-1].version]
+    measured = [probe for probe in attempts if is_measured(probe)]
+    alike = [p for p in measured if p.version == measured[-1].version and is_verdict(p)]
+    defects = [defect] if (defect := standing_defect(attempts)) else []
     of_project = alike and (alike[-1].project or alike[-1].name == COMMAND)
     failures = [] if of_project else [probe for probe in alike if probe.outcome in FAILURES]
-    probe = (failures or alike or attempts)[-1]
+    probe = (failures or defects or alike or attempts)[-1]
     repeats = [other for other in alike if is_repeat(other, probe)]
     counts = Counter[Outcome]()
     for other in (other for other in repeats if not other.reused):
@@ -173,6 +198,9 @@ def _merge(attempts: list[ProbeResult]) -> tuple[ProbeResult, Check]:
             dict(sorted(counts.items())) if len(counts) > 1 else {},
             hide_secrets(probe.log)[-MAX_LOG_CHARACTERS:] if went_wrong else "",
             probe.command,
+            earlier_version=probe.version not in ("", versions.get(probe.name, probe.version)),
+            defect=probe.defect if is_defect(probe) else "",
+            passes=passes_of(probe),
         ),
     )
 
