@@ -27,7 +27,17 @@ def test_it_is_current(tmp_path):
     # As values: whether an empty default is written out differs between Pythons.
     read = msgspec.json.Decoder(_Shipped).decode
     is_current = read(gzip.decompress(SHIPPED.read_bytes())) == read(packed(tmp_path))
-    assert is_current, "`git add envs reports`, then run `nox -s generate`"
+    assert is_current, "after changing envs, reports or a probe: `git add`, `nox -s generate`"
+
+
+def test_a_gpu_pass_is_known_for_its_compute_capability_alone():
+    def choice(gpu):
+        flags = ["--os=linux", "--gpu", gpu, "--driver=580", "--torch=2.11.0", "--python=3.12"]
+        return torchproof("pick", *flags, "--source=pypi", "--json", code=0).json["choices"][0]
+
+    assert choice("H100")["evidence"] in ("gpu", "multi-gpu")
+    assert choice("RTX 2080")["evidence"] == "cpu"
+    assert sum("known defect" in caveat for caveat in choice("H100")["caveats"]) == 1
 
 
 def cudas(*arguments):

@@ -65,7 +65,7 @@ def test_markdown(reports):
     text = (reports / "README.md").read_text("utf-8")
     assert text == (reports / "site/table.md").read_text("utf-8")
     for line in (
-        "| 2.11.0 | cu130 | pypi | — | ? | ● | ● |",
+        "| 2.11.0 ‡ | cu130 | pypi | — | ? | ●☆ | ● |",
         "| 2.5.1 | cu118 | conda-forge | ? | ? | ✓ | ? |",
         "- cublas-gemm: no GPU",
         "- dataloader (flaky: 1 pass, 1 timeout): hung",

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from torchproof._model.result import check_label
+from torchproof._report.legend import DEFECT
 from torchproof._report.markdown import escape
 from torchproof._table.diff import Change, Kind
 
@@ -52,10 +53,10 @@ def _groups(changes: Sequence[Change]) -> Iterator[tuple[str, list[Change]]]:
 
 def _details(change: Change) -> Iterator[str]:
     for probe in change.probes:
-        outcome = f"{probe.old} to {probe.new}" if probe.old else probe.new
-        yield f"{check_label(probe.name, probe.command)}: {outcome}" + (
-            f" ({probe.reason})" if probe.reason else ""
-        )
+        old = DEFECT.label if probe.old_defect else probe.old
+        new = DEFECT.label if probe.defect else probe.new
+        outcome, why = f"{old} to {new}" if old else new, probe.defect or probe.reason
+        yield f"{check_label(probe.name, probe.command)}: {outcome}" + (f" ({why})" if why else "")
     moves = [
         f"{move.name} {move.old} to {move.new}"
         if move.old and move.new

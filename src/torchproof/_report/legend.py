@@ -28,6 +28,14 @@ STATES: dict[State, Symbol] = {
 }
 NO_BUILD = Symbol("—", "no build", "the source has no such build")
 UNKNOWN = Symbol("?", "unknown", "not looked for, or the source couldn't tell")
+# These go beside a state or a build, and change neither.
+EARLIER_LOCK = Symbol(
+    "☆",
+    "passed on GPU under an earlier lock",
+    "that lock had the same torch and libraries; no evidence for the present one",
+)
+DEFECT = Symbol("‡", "known defect", "the build goes wrong at an extreme; its verdict stands")
+EARLIER_VERSION = Symbol("†", "earlier version", "measured by an earlier version of the probe")
 
 OUTCOMES: dict[Outcome, str] = {
     "pass": "✓",
@@ -47,6 +55,7 @@ STANDINGS: dict[Standing, str] = {
 SUPPORT: dict[Support, Symbol] = {
     "failed": Symbol("✗", "failed", "failed on a host with a GPU of this kind"),
     "passed": Symbol("★", "passed", "passed its probes on a GPU of this kind"),
+    "passed-earlier": EARLIER_LOCK._replace(label="passed under an earlier lock"),
     "kernels": Symbol("●", "has kernels", "the build lists kernels for it; inferred, not run"),
     "ptx": Symbol("○", "PTX only", "the driver must compile kernels at start; inferred, not run"),
     "none": Symbol("—", "no kernels", "the build has no code that runs on it"),

@@ -7,8 +7,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from packaging.version import Version
 
 from torchproof._model.result import FAILURES
-from torchproof._model.table import Check, Entry, Observation, Table, describe_host, summarise
+from torchproof._model.table import (
+    Check,
+    Entry,
+    Observation,
+    Table,
+    describe_defect,
+    describe_host,
+    summarise,
+)
 from torchproof._report.legend import (
+    DEFECT,
+    EARLIER_LOCK,
+    EARLIER_VERSION,
     EXCHANGES,
     NO_BUILD,
     OUTCOMES,
@@ -35,6 +46,11 @@ _NOT_COUNTED = (
     "These ran, and say nothing about the cell's current lock on its own OS. "
     "The reason is beside each name."
 )
+_EARLIER_LOCKS = (
+    "The lock has changed since these passed, but not in torch or its own libraries. "
+    "They speak for the build, and are no evidence for the present lock."
+)
+_EARLIER_VERSIONS = "In the marked rows, the results of these probes are from an earlier version:"
 _BUILDS = "A row is a torch build, and a numbered column is a Python version."
 
 _Row = tuple[Entry, Observation]
@@ -46,7 +62,8 @@ _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 def format_markdown(table: Table) -> str:
     rows = [(entry, seen) for entry in table.cells for seen in entry.observations]
     counted = [row for row in rows if row[1].standing == "current"]
-    others = [row for row in rows if row[1].standing != "current"]
+    earlier = [row for row in rows if row[1].standing == "earlier-lock"]
+    others = [row for row in rows if row[1].standing not in ("current", "earlier-lock")]
     hosts = sorted({seen.host for _, seen in rows}, key=lambda h: (table.hosts[h].system, h))
     letters = {host: f"H{number}" for number, host in enumerate(hosts, start=1)}
     described = [f"- **{letters[h]}**: {escape(describe_host(table.hosts[h]))}" for h in hosts]
@@ -55,6 +72,10 @@ def format_markdown(table: Table) -> str:
         summarise(table),
         _INTRODUCTION,
         *_section("Probed cells", _results(counted, letters, _EVIDENCE)),
+        *_section(
+            "GPU passes under an earlier lock",
+            [*_results(earlier, letters, _EARLIER_LOCKS), _moves(earlier, letters)],
+        ),
         *_section("Results that don't count for a cell", _results(others, letters, _NOT_COUNTED)),
         *_section("What went wrong", _footnotes(counted + others, letters)),
         *_section("Why probes were skipped", _skips(rows)),
@@ -75,14 +96,18 @@ def _results(rows: list[_Row], hosts: dict[str, str], preface: str) -> Iterator[
         return
     yield preface
     probes = list(dict.fromkeys(check.label for _, seen in rows for check in seen.checks))
+    # A mark on each result would drown the table, so rows with the same probes share a note.
+    outdated = dict.fromkeys(names for _, seen in rows if (names := _outdated(seen)))
+    marks = {names: f" {EARLIER_VERSION.symbol}{n}" for n, names in enumerate(outdated, start=1)}
     lines = []
     for entry, seen in rows:
         outcomes = {check.label: _outcome(check) for check in seen.checks}
+        verdict = "**fail**" if seen.verdict == "fail" else seen.verdict
         label = STANDINGS[seen.standing] or (STATES["partial"].label if entry.omitted else "")
         lines.append(
             [
                 escape(entry.id) + (f" ({label})" if label else ""),
-                "**fail**" if seen.verdict == "fail" else seen.verdict,
+                verdict + marks.get(_outdated(seen), ""),
                 "" if seen.verdict == "untested" else seen.evidence,
                 hosts[seen.host],
                 str(seen.day),
@@ -91,10 +116,29 @@ def _results(rows: list[_Row], hosts: dict[str, str], preface: str) -> Iterator[
         )
     yield grid(["cell", "verdict", "evidence", "host", "date", *map(escape, probes)], lines, 5)
     yield "Only ✓ is a pass. `skip`, `error` and a blank all mean that the check was not made."
+    if marks:
+        yield _EARLIER_VERSIONS
+        yield "\n".join(f"-{mark}: {escape(', '.join(names))}" for names, mark in marks.items())
+
+
+def _outdated(seen: Observation) -> tuple[str, ...]:
+    return tuple(sorted(c.name for c in seen.checks if c.measured and c.earlier_version))
 
 
 def _outcome(check: Check) -> str:
-    return f"{STATES['flaky'].symbol} flaky" if check.flaky else OUTCOMES[check.outcome]
+    if check.flaky:
+        return f"{STATES['flaky'].symbol} flaky"
+    only = f" {escape(check.passes[0])} only" if len(check.passes) == 1 else ""
+    return f"{DEFECT.symbol} {DEFECT.label}" if check.defect else OUTCOMES[check.outcome] + only
+
+
+def _moves(rows: list[_Row], hosts: dict[str, str]) -> str:
+    return "\n".join(
+        f"- {escape(entry.id)}, since {hosts[seen.host]} ran it: "
+        + escape(", ".join(map(str, seen.moved)))
+        for entry, seen in rows
+        if seen.moved
+    )
 
 
 def _footnotes(rows: list[_Row], hosts: dict[str, str]) -> Iterator[str]:
@@ -120,7 +164,7 @@ def _tally(check: Check) -> str:
 def _skips(rows: list[_Row]) -> Iterator[str]:
     probes = defaultdict(set)
     for check in (check for _, seen in rows for check in seen.checks):
-        if check.outcome == "skipped":
+        if check.outcome == "skipped" and not check.defect:
             probes[check.reason].add(check.name)
     yield "\n".join(
         sorted(
@@ -135,29 +179,47 @@ def _builds(table: Table) -> Iterator[str]:
         platforms[entry.cell.platform].append(entry)
     if platforms:
         yield _BUILDS
-        yield _legend([*STATES.values(), NO_BUILD, UNKNOWN])
+        beside = [EARLIER_LOCK] if any(entry.earlier_passes for entry in table.cells) else []
+        beside += [DEFECT] if any(entry.defects for entry in table.cells) else []
+        yield _legend([*STATES.values(), NO_BUILD, UNKNOWN, *beside])
     absent: set[tuple[str, ...]] = {
         (a.os, a.arch, a.torch, a.cuda, a.source, a.python) for a in table.no_build
     }
     for platform in sorted(platforms, key=lambda platform: (-len(platforms[platform]), platform)):
         yield f"### {escape(str(platform))}"
         yield _platform_grid(platforms[platform], absent)
+        yield from _defects(platforms[platform])
+
+
+def _defects(entries: list[Entry]) -> Iterable[str]:
+    return dict.fromkeys(
+        escape(
+            f"{DEFECT.symbol} Known defect of torch {e.cell.torch} {e.cell.variant} from "
+            f"{e.cell.source}: {describe_defect(defect)}. Source: {'; '.join(defect.sources)}."
+        )
+        for e in entries
+        for defect in e.defects
+    )
 
 
 def _platform_grid(entries: list[Entry], absent: set[tuple[str, ...]]) -> str:
     pythons = sorted({entry.cell.python for entry in entries}, key=Version)
     platform = entries[0].cell.os, entries[0].cell.arch
     builds: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
+    marks: dict[tuple[str, ...], str] = {}
     for entry in entries:
         cell = entry.cell
         build = cell.torch, cell.variant, cell.source, cell.name
-        builds[build][cell.python] = STATES[entry.state].symbol
+        earlier = EARLIER_LOCK.symbol if entry.earlier_passes else ""
+        builds[build][cell.python] = STATES[entry.state].symbol + earlier
+        marks[build] = f" {DEFECT.symbol}" if entry.defects else ""
     rows = []
     for (torch, variant, source, name), symbols in builds.items():
         for python in set(pythons) - set(symbols):
             asked = {(*platform, torch, cuda, source, python) for cuda in ("all", variant)}
             symbols[python] = (NO_BUILD if asked & absent else UNKNOWN).symbol
-        labels = torch, variant, f"{source} ({name})" if name else source
+        release = torch + marks[torch, variant, source, name]
+        labels = release, variant, f"{source} ({name})" if name else source
         rows.append([*map(escape, labels), *(symbols[python] for python in pythons)])
     return grid(["torch", "variant", "source", *map(escape, pythons)], rows, 3)
 

@@ -22,7 +22,7 @@ from torchproof._knowledge import hardware
 from torchproof._lock.export import export_command, export_text
 from torchproof._model.config import Config, Mirrors
 from torchproof._model.lock import Lock
-from torchproof._model.table import Event, Table, count_cells, describe_host
+from torchproof._model.table import Event, Table, count_cells, describe_defect, describe_host
 from torchproof._pick.fit import NOTHING_MATCHES, Guide, guide
 from torchproof._records.locks import format_lock, lock_filename
 from torchproof._report import legend
@@ -96,6 +96,11 @@ def _page(table: Table, guide: Guide, downloads: Mapping[str, Sequence[Download]
             for cell, forms in downloads.items()
         },
         "hosts": {name: describe_host(host) for name, host in table.hosts.items()},
+        "defects": {
+            entry.id: [(describe_defect(defect), defect.sources) for defect in entry.defects]
+            for entry in table.cells
+            if entry.defects
+        },
         "cards": hardware.known_gpus(),
         "series": hardware.SERIES,
         "brands": hardware.BRANDS,
@@ -113,7 +118,7 @@ def _page(table: Table, guide: Guide, downloads: Mapping[str, Sequence[Download]
         table=table,
         counts=count_cells(table),
         marks=_marks(),
-        unused=_RARE_STATES - {entry.state for entry in table.cells},
+        unused=_unused_marks(table),
         cards=sorted(hardware.known_gpus()),
         platforms=sorted(platforms, key=lambda name: (name != "linux-x86_64", name)),
         pythons=sorted({cell.python for cell in cells}, key=Version, reverse=True),
@@ -121,6 +126,15 @@ def _page(table: Table, guide: Guide, downloads: Mapping[str, Sequence[Download]
         variants=sorted({cell.variant for cell in cells}, key=lambda name: (len(name), name)),
         sources=sorted({cell.source for cell in cells}),
     )
+
+
+def _unused_marks(table: Table) -> set[str]:
+    unused = _RARE_STATES - {entry.state for entry in table.cells}
+    if not any(entry.earlier_passes for entry in table.cells):
+        unused.add("passed-earlier")
+    if not any(entry.defects for entry in table.cells):
+        unused.add("defect")
+    return unused
 
 
 def _telling(history: tuple[Event, ...]) -> tuple[Event, ...]:
@@ -133,6 +147,8 @@ def _telling(history: tuple[Event, ...]) -> tuple[Event, ...]:
 def _marks() -> dict[str, Any]:
     groups: dict[str, Mapping[Any, legend.Symbol]] = {
         "state": {**legend.STATES, "no-build": legend.NO_BUILD, "unknown": legend.UNKNOWN},
+        "beside": {"passed-earlier": legend.EARLIER_LOCK, "defect": legend.DEFECT},
+        "version": {"earlier": legend.EARLIER_VERSION},
         "support": legend.SUPPORT,
         "exchange": legend.EXCHANGES,
     }

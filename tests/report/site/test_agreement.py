@@ -73,6 +73,7 @@ def test_on_seeded_machines(visit, project):
         assert answer == in_python(table, form), form
     best = {choices[0][1] for choices, _ in answers if choices}
     assert best == {"inspected", "cpu", "gpu", "multi-gpu"}
+    assert any("earlier lock" in choices[0][2] for choices, _ in answers if choices)
 
 
 def test_on_spellings_of_cards(visit):

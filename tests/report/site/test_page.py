@@ -81,7 +81,7 @@ def test_the_grids_tell_states_apart_without_colour(visit):
         line = page.locator(f"#{grid} tbody tr", has=page.locator(f"b:text-is('{torch}')"))
         return " ".join(line.locator("button").all_inner_texts())
 
-    assert row("build-grid", "2.11.0") == "— ? ● ●"
+    assert row("build-grid", "2.11.0") == "— ? ●☆ ●"
     assert row("build-grid", "2.8.0") == "? ? ★★ ✓"
     assert row("build-grid", "2.6.0") == "? ? ≈ ★"
     assert row("build-grid", "2.1.2") == "? ● ✗ ?"
@@ -96,6 +96,35 @@ def test_a_log_stays_text(visit):
     assert page.inner_text("dialog details pre") == HOSTILE
     assert "Fix: Install numpy<2." in page.inner_text("dialog")
     assert page.locator("dialog img, dialog script").count() == 0
+    assert page.evaluate("window.hacked") is None
+
+
+def test_a_pass_under_an_earlier_lock_is_shown_as_just_that(visit):
+    page = visit("gpu=RTX+4090")
+    assert page.inner_text("#best .pill") == "● inspected"
+    assert "under an earlier lock" in page.inner_text("#best")
+    assert page.locator("#gpu-grid .passed-earlier").all_inner_texts() == ["☆"]
+    page.click("#gpu-grid .passed-earlier")
+    text = page.inner_text("dialog")
+    for words in (
+        "Doesn't count for this cell: an earlier lock.",
+        "Moved since: numpy 1.26.3 → 1.26.4.",
+        "✓ forward only",
+        "Each result was measured by an earlier version of its probe.",
+        "Not run here: numpy, ",
+    ):
+        assert words in text
+
+
+def test_a_known_defect_is_a_footnote_and_stays_text(visit):
+    page = visit("cell=py3.12-torch2.6.0-cu124-linux-x86_64-pypi")
+    assert page.locator("dialog .outcome.defect").all_inner_texts() == ["known defect †"]
+    assert page.locator("dialog .outcome.skipped").count() == 0
+    assert HOSTILE in page.inner_text("dialog .caveats")
+    notes = page.locator("#defects p").all_inner_texts()
+    assert [note.split()[5] for note in notes] == ["2.11.0", "2.6.0"]
+    assert HOSTILE in notes[1]
+    assert page.locator("#build-grid th .defect").count() == 2
     assert page.evaluate("window.hacked") is None
 
 

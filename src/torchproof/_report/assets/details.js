@@ -12,6 +12,13 @@ const pairs = (rows) =>
     rows.map(([k, v]) => [el("dt", {}, k), el("dd", {}, v || "unknown")]),
   );
 
+const DEFECT = markOf("beside", "defect");
+const EARLIER_LOCK = markOf("beside", "passed-earlier");
+const EARLIER_VERSION = markOf("version", "earlier");
+const passedEarlier = (entry) => entry.observations?.some((o) => o.standing === "earlier-lock");
+const defectsOf = (id) =>
+  (facts.defects[id] ?? []).map(([text, sources]) => `${text}. Source: ${sources.join("; ")}.`);
+
 function openDialog(title, ...body) {
   const close = { type: "button", "aria-label": "Close", click: () => dialog.close() };
   const header = el(
@@ -32,6 +39,17 @@ function openCell(id) {
     describe(entry.cell),
     el("p", { class: "quiet id" }, id),
     el("p", {}, pill(entry.state), " ", sentence(markOf("state", entry.state).meaning)),
+    passedEarlier(entry) &&
+      el(
+        "p",
+        {},
+        `${EARLIER_LOCK.symbol} `,
+        sentence(`${EARLIER_LOCK.label}: ${EARLIER_LOCK.meaning}`),
+      ),
+    list(
+      defectsOf(id).map((text) => `Known defect of this build: ${text}`),
+      "caveats",
+    ),
     section("Probes", observations.map(observation)),
     entry.install && section("Install", command(entry.install)),
     section(
@@ -60,15 +78,29 @@ function openCell(id) {
 function observation(seen) {
   const label = facts.standings[seen.standing];
   const evidence = seen.verdict === "untested" ? "" : `, evidence: ${seen.evidence}`;
+  const moves = (seen.moved ?? []).map(
+    (move) => `${move.name} ${move.old ?? "(absent)"} → ${move.new ?? "(absent)"}`,
+  );
+  // What holds for every probe is said once.
+  const measured = seen.checks.filter((c) => c.defect || !["skipped", "error"].includes(c.outcome));
+  const outdated = measured.filter((each) => each.earlier_version);
+  const marked = outdated.length < measured.length ? outdated : [];
+  const age = marked.length
+    ? `${EARLIER_VERSION.symbol} ${sentence(EARLIER_VERSION.meaning)}`
+    : outdated.length > 0 && "Each result was measured by an earlier version of its probe.";
+  const rows = seen.checks.map((each) => check(each, marked.includes(each)));
   return el(
     "div",
     { class: "observation" },
     el("p", {}, el("b", {}, facts.hosts[seen.host])),
     el("p", { class: "quiet" }, `${seen.day}: ${seen.verdict}${evidence}`),
     label && el("p", { class: "problem" }, sentence(`doesn't count for this cell: ${label}`)),
+    moves.length > 0 && el("p", { class: "quiet" }, `Moved since: ${moves.join(", ")}.`),
     seen.note && el("p", {}, seen.note),
     (seen.findings ?? []).map(finding),
-    el("table", { class: "checks" }, el("tbody", {}, seen.checks.map(check))),
+    el("table", { class: "checks" }, el("tbody", {}, rows)),
+    age && el("p", { class: "quiet" }, age),
+    seen.not_run && el("p", { class: "quiet" }, `Not run here: ${seen.not_run.join(", ")}.`),
   );
 }
 
@@ -82,27 +114,29 @@ const finding = (found) =>
     found.command && command(found.command),
   );
 
-function check({ name, command, outcome, reason, flaky, log }) {
+function check({ name, command, outcome, reason, flaky, log, defect, passes }, isMarked) {
   const tally =
     flaky &&
     Object.entries(flaky)
       .map(([what, n]) => `${n} ${what}`)
       .join(", ");
-  const word = outcome === "pass" ? `${facts.outcomes.pass} pass` : facts.outcomes[outcome];
+  const passed = `${facts.outcomes.pass} ${passes?.length === 1 ? `${passes[0]} only` : "pass"}`;
+  const word = outcome === "pass" ? passed : defect ? DEFECT.label : facts.outcomes[outcome];
   return el(
     "tr",
     {},
     el("th", { scope: "row" }, command ? `${name} (${command})` : name),
     el(
       "td",
-      { class: `outcome ${outcome}` },
+      { class: `outcome ${defect ? "defect" : outcome}` },
       flaky ? `${markOf("state", "flaky").symbol} flaky` : word,
+      isMarked && ` ${EARLIER_VERSION.symbol}`,
     ),
     el(
       "td",
       {},
       flaky && `${tally}. `,
-      reason,
+      defect || reason,
       log && el("details", {}, el("summary", {}, "Log"), el("pre", { tabindex: 0 }, log)),
     ),
   );

@@ -37,19 +37,20 @@ function moveFocus(event) {
   next?.querySelector("button")?.focus();
 }
 
-function square(group, name, place, open, attributes = {}) {
+function square(group, name, place, open, attributes = {}, beside = null) {
   const mark = markOf(group, name);
-  const title = `${place}: ${mark.label}`;
+  const title = `${place}: ${mark.label}${beside ? `; ${beside.label}` : ""}`;
   const look = { type: "button", class: `mark ${name}`, tabindex: -1, title, "aria-label": title };
   const explain = () => openDialog(place, el("p", {}, sentence(`${mark.label}: ${mark.meaning}`)));
-  return el("button", { ...look, ...attributes, click: open || explain }, mark.symbol);
+  return el("button", { ...look, ...attributes, click: open || explain }, mark.symbol, beside?.symbol);
 }
 
 const rowKey = ({ torch, variant, source, name }) => [torch, variant, source, name].join(" ");
-const rowHead = ({ torch, variant, source, name }) => [
+const rowHead = ({ cell: { torch, variant, source, name }, defects }) => [
   el("b", {}, torch),
   " ",
   el("small", {}, [variant, source, name].filter(Boolean).join(" ")),
+  defects && el("span", { class: "defect", title: DEFECT.label }, ` ${DEFECT.symbol}`),
 ];
 const absenceKey = (cell, cuda) =>
   [platformOf(cell), cell.source, cell.torch, cell.python, cuda].join();
@@ -63,10 +64,11 @@ function buildGrid(builds, everyCell) {
     const entry = row.find(({ cell }) => cell.python === python);
     const cell = { ...row[0].cell, python };
     const place = describe(cell);
-    if (entry)
-      return square("state", entry.state, place, () => openCell(entry.id), {
-        "data-cell": entry.id,
-      });
+    if (entry) {
+      const open = () => openCell(entry.id);
+      const beside = passedEarlier(entry) ? EARLIER_LOCK : null;
+      return square("state", entry.state, place, open, { "data-cell": entry.id }, beside);
+    }
     const absent =
       absences.get(absenceKey(cell, cell.variant)) ?? absences.get(absenceKey(cell, "all"));
     if (!absent) return square("state", "unknown", place);
@@ -74,11 +76,15 @@ function buildGrid(builds, everyCell) {
       openDialog(place, el("p", {}, `No build: ${absent.reason}`)),
     );
   };
-  const rows = builds.map((row) => [
-    rowHead(row[0].cell),
-    pythons.map((python) => at(row, python)),
-  ]);
+  const rows = builds.map((row) => [rowHead(row[0]), pythons.map((python) => at(row, python))]);
   return grid("torch \\ Python", pythons, rows);
+}
+
+function footnotes(shown) {
+  const notes = shown.flatMap(({ id, cell: { torch, variant, source } }) =>
+    defectsOf(id).map((text) => `torch ${torch} ${variant} from ${source}: ${text}`),
+  );
+  return unique(notes).map((note) => el("p", {}, `${DEFECT.symbol} Known defect of ${note}`));
 }
 
 function gpuGrid(builds) {
@@ -102,7 +108,7 @@ function gpuGrid(builds) {
     return el("span", { title }, capability, el("small", {}, facts.examples[capability]));
   };
   const rows = cudaBuilds.map((row) => [
-    rowHead(row[0].cell),
+    rowHead(row[0]),
     capabilities.map((capability) => at(row, capability)),
   ]);
   return capabilities.length
@@ -139,6 +145,7 @@ connect($("filters"), (filters) => {
   );
   const builds = [...groupBy(shown, ({ cell }) => rowKey(cell)).values()];
   fill($("build-grid"), buildGrid(builds, onPlatform));
+  fill($("defects"), footnotes(shown));
   fill($("gpu-grid"), gpuGrid(builds));
 });
 if ($("checkpoint-grid")) fill($("checkpoint-grid"), checkpointGrid(facts.table.checkpoints));

@@ -18,7 +18,8 @@ function pick(machine) {
     if (objection) rejected.push({ entry, objection });
     else choices.push({ entry, ...weakestOf(fits), caveats: caveatsOf(objections, machine) });
   }
-  choices.sort((a, b) => EVIDENCE.indexOf(b.evidence) - EVIDENCE.indexOf(a.evidence));
+  const strength = (choice) => EVIDENCE.indexOf(choice.evidence);
+  choices.sort((a, b) => b.ranOnGpus - a.ranOnGpus || strength(b) - strength(a));
   return { choices, rejected };
 }
 
@@ -32,7 +33,8 @@ function weakestOf(fits) {
   const weakest = EVIDENCE.find((evidence) => fits.some((fit) => fit.evidence === evidence));
   const bases = fits.filter((fit) => fit.evidence === weakest).map((fit) => fit.basis);
   const evidence = weakest === "multi-gpu" && fits.length > 1 ? "gpu" : weakest;
-  return { evidence, basis: unique(bases).join(" and ") };
+  const ranOnGpus = fits.every((fit) => ["passed", "passed-earlier"].includes(fit.support));
+  return { evidence, basis: unique(bases).join(" and "), ranOnGpus };
 }
 
 function caveatsOf(objections, machine) {
