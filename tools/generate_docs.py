@@ -55,6 +55,7 @@ def _probes() -> str:
 def _states() -> str:
     marks = [(f"`{state}`", mark) for state, mark in legend.STATES.items()]
     marks += [("", legend.NO_BUILD), ("", legend.UNKNOWN)]
+    marks += [("", legend.EARLIER_LOCK), ("", legend.DEFECT)]
     rows = ((mark.symbol, mark.label, state, mark.meaning) for state, mark in marks)
     return _table(("Symbol", "Label", "`state` in JSON", "Meaning"), rows)
 
