@@ -135,6 +135,7 @@ def main(check: Callable[[Any, Report], Optional[str]]) -> None:
     if path is None:
         result = {"outcome": outcome, "reason": reason, "details": report.details}
         print(json.dumps(result, indent=2))
+        outcome = "fail" if "defect" in report.details else outcome  # so that it can be bisected
     sys.exit({"pass": 0, "skipped": 0, "error": 3}.get(outcome, 1))
 
 

@@ -13,7 +13,7 @@ from typing import Any, Dict, List, Set
 from _harness import Report
 from _libraries import mapped_files
 from _loader import bind, loaded_as, names_in_constants, names_needed, search_path
-from _packages import Packages
+from _packages import Packages, soname
 
 _TOOLKIT = re.compile(
     r"lib(cu(blas|dart|dnn|fft|file|pti|rand|solver|sparse)|nv(rtc|JitLink|perf|shmem_host|Tools)"
@@ -50,10 +50,10 @@ class LateLibraries:
         toolkit = (path for path in paths if _TOOLKIT.match(os.path.basename(path)))
         return sorted(path for path in toolkit if not self._packages.owns(path))
 
-    def borrowed(self) -> List[str]:
+    def borrowed(self) -> Dict[str, str]:
         """Those that the environment should have and lacks. Somebody's own build may have none."""
         outsiders = self.outsiders() if self._brings_cuda else []
-        return [path for path in outsiders if not self._packages.has_a_copy_of(path)]
+        return {soname(path): path for path in outsiders if not self._packages.has_a_copy_of(path)}
 
     def _look_on_windows(self) -> None:
         """torch loads every DLL that it finds in its folder, so one that is gone goes unnoticed."""

@@ -40,7 +40,7 @@ class Packages:
     def has_a_copy_of(self, library: str) -> bool:
         """Of the same major version. A toolkit's libcufft.so.12.0.0 is a wheel's libcufft.so.12."""
         copies = (path for paths in self._listed for path in paths if os.path.exists(path))
-        return _soname(library) in map(_soname, copies)
+        return soname(library) in map(soname, copies)
 
     def torch_requires_cuda(self) -> bool:
         """Whether its wheel names NVIDIA's packages."""
@@ -65,5 +65,5 @@ def _text(path: str) -> str:
         return file.read()
 
 
-def _soname(path: str) -> str:
+def soname(path: str) -> str:
     return re.sub(r"(\.so\.\d+).*", r"\1", os.path.basename(path))

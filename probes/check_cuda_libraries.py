@@ -60,7 +60,7 @@ def _examine(torch: Any, report: Report) -> List[str]:
     faults = [
         *(f"{name} is missing, and {callers[name]} needs it" for name in late.missing),
         *late.broken.values(),
-        *(f"{path} is borrowed from the system, and the environment lacks it" for path in borrowed),
+        *(f"the environment lacks {name}, and borrows {borrowed[name]}" for name in borrowed),
     ]
     require(not faults, "; ".join(faults))
     skip_unless(late.found or report.gpus_used, "no GPU, and no library that is loaded late")

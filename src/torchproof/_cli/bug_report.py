@@ -7,6 +7,7 @@ from pathlib import Path
 
 from torchproof import __version__
 from torchproof._cli.output import printable
+from torchproof._cli.run_table import shown_outcome
 from torchproof._doctor.doctor import Checkup
 from torchproof._model.result import FAILURES
 from torchproof._model.variant import variant_named
@@ -49,8 +50,11 @@ def conclusion(checkup: Checkup) -> list[str]:
     if checkup.verdict != "pass":
         return ["No fault was found in the files, but the probes did not run.", *_untested(checkup)]
     scope = "the packages are unlikely to be at fault"
+    defects = [f"This build has a known defect: {p.defect}." for p in checkup.probes if p.defect]
+    other = "other " if defects else ""
     return [
-        f"No fault was found and every probe that ran passed, so {scope}.",
+        *defects,
+        f"No fault was found and every {other}probe that ran passed, so {scope}.",
         *_untested(checkup),
         f"If the problem remains, check the host: {_HOST_CHECKS[checkup.host.os]}, free memory "
         "against the number of workers, and for random crashes the RAM, power, cooling and GPU "
@@ -69,7 +73,7 @@ def bug_report(checkup: Checkup) -> str:
 def _untested(checkup: Checkup) -> list[str]:
     reasons: dict[str, list[str]] = {}
     for probe in checkup.probes:
-        if probe.outcome in ("skipped", "error"):
+        if shown_outcome(probe) in ("skipped", "error"):
             reasons.setdefault(probe.reason, []).append(probe.name)
     parts = [f"{', '.join(names)} ({reason})" for reason, names in reasons.items()]
     parts += [f"{', '.join(checkup.not_run)} (not asked for)"] if checkup.not_run else []
@@ -89,7 +93,9 @@ def _sections(checkup: Checkup) -> Iterator[str]:
         yield _block([finding.summary, finding.evidence, f"Remedy: {finding.remedy}", *command])
     yield _block([*(f"Note: {note}" for note in checkup.notes), *conclusion(checkup)])
     details = {
-        "Probes": [f"{p.name:<20}{p.outcome:<8} {p.reason}".rstrip() for p in checkup.probes],
+        "Probes": [
+            f"{p.name:<20}{shown_outcome(p):<8} {p.reason}".rstrip() for p in checkup.probes
+        ],
         "Packages": [f"{name}=={version}" for name, version in environment.packages.items()],
         "CUDA libraries": [
             f"{each.path} ({each.package or 'no package'}; {each.route}; "

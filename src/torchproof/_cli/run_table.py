@@ -3,6 +3,7 @@
 import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from typing import Literal
 
 from rich.console import Console
 from rich.text import Text
@@ -12,13 +13,17 @@ from torchproof._model.config import Config
 from torchproof._model.result import CellResult, Outcome, ProbeResult
 from torchproof._run.run import RunOutcome
 from torchproof._system.files import shown
+from torchproof._table.large_index import is_defect
 
-STYLES: dict[Outcome, str] = {
+Shown = Outcome | Literal["defect"]
+
+STYLES: dict[Shown, str] = {
     "pass": "green",
     "fail": "bold red",
     "crash": "bold red",
     "timeout": "bold red",
     "skipped": "dim",
+    "defect": "yellow",
     "error": "bold yellow",
 }
 _VERDICTS = {
@@ -27,15 +32,17 @@ _VERDICTS = {
     "partial": Text("PARTIAL ", STYLES["error"]),
     "untested": Text("untested", STYLES["error"]),
 }
-_COUNTS: dict[Outcome, str] = {
+_COUNTS: dict[Shown, str] = {
     "pass": "passed",
     "fail": "failed",
     "crash": "crashed",
     "timeout": "timed out",
     "error": "in error",
+    "defect": "known defect",
     "skipped": "skipped",
 }
 _LOG_LINES = 12
+_NOTEWORTHY = {"changed", "in_company"}  # details for which even a pass is shown
 
 
 def print_run(outcome: RunOutcome, config: Config) -> None:
@@ -62,7 +69,9 @@ def print_run(outcome: RunOutcome, config: Config) -> None:
 
 def _print_trouble(result: CellResult) -> None:
     wrong = [
-        p for p in result.probes if p.outcome not in ("pass", "skipped") or "changed" in p.details
+        probe
+        for probe in result.probes
+        if shown_outcome(probe) not in ("pass", "skipped") or {*probe.details} & _NOTEWORTHY
     ]
     if not wrong or result.note:
         return
@@ -93,7 +102,7 @@ def _print_table(results: Sequence[CellResult]) -> None:
 def _summary(result: CellResult) -> str:
     if result.note:
         return one_line(result.note.splitlines()[0])
-    outcomes = Counter(probe.outcome for probe in result.probes)
+    outcomes = Counter(map(shown_outcome, result.probes))
     text = ", ".join(f"{outcomes[o]} {word}" for o, word in _COUNTS.items() if o in outcomes)
     return f"{text} (unchanged)" if all(probe.reused for probe in result.probes) else text
 
@@ -102,7 +111,7 @@ def _print_skipped(results: Sequence[CellResult]) -> None:
     cells: defaultdict[tuple[str, str], list[CellResult]] = defaultdict(list)
     for result in results:
         for probe in result.probes:
-            if probe.outcome == "skipped":
+            if shown_outcome(probe) == "skipped":
                 cells[one_line(probe.reason), probe.name].append(result)
     groups: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     for (reason, name), where in cells.items():
@@ -114,7 +123,11 @@ def _print_skipped(results: Sequence[CellResult]) -> None:
         print(f"  {', '.join(names)}{scope}: {reason}")
 
 
-def outcome_label(outcome: Outcome) -> Text:
+def shown_outcome(probe: ProbeResult) -> Shown:
+    return "defect" if is_defect(probe) else probe.outcome
+
+
+def outcome_label(outcome: Shown) -> Text:
     loud = outcome not in ("pass", "skipped")
     return Text(outcome.upper() if loud else outcome, STYLES[outcome])
 
@@ -123,7 +136,7 @@ def print_probes(results: Sequence[ProbeResult]) -> None:
     console = Console(soft_wrap=True, highlight=False)
     width = max((len(result.name) for result in results), default=0)
     for result in results:
-        label = outcome_label(result.outcome)
+        label = outcome_label(shown_outcome(result))
         label.pad_right(8 - len(label))
         console.print(
             Text.assemble("  ", label, f"{result.name:{width}}  ", one_line(result.reason))

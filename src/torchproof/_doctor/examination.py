@@ -85,6 +85,7 @@ def _check(subject: Subject, replay: Replay) -> Iterator[Remark]:
         copies.check_torches(subject),
         mixes.check_torch_mix(subject, replay),
         absences.check_missing_libraries(subject, replay),
+        absences.check_borrowed_libraries(subject),
         mixes.check_cuda_mix(subject, replay),
         absences.check_runtimes(subject, replay),
         absences.check_missing_modules(subject),

@@ -16,6 +16,7 @@ TORCH_NAMES = ("torch", "pytorch")  # to pip, and to conda
 class Companions(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
     on_pytorch_index: frozenset[str]
     parts_of_torch: tuple[str, ...]
+    not_parts_of_torch: frozenset[str]
     needs_conda_build: frozenset[str]
     pairs: dict[str, dict[str, str]]
 
@@ -26,7 +27,8 @@ def paired_packages() -> Collection[str]:
 
 
 def is_part_of_torch(package: str) -> bool:
-    return any(fnmatchcase(package, pattern) for pattern in companions().parts_of_torch)
+    matches = any(fnmatchcase(package, pattern) for pattern in companions().parts_of_torch)
+    return matches and package not in companions().not_parts_of_torch
 
 
 def companion_version(package: str, torch: str) -> str | None:

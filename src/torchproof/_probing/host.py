@@ -1,7 +1,7 @@
 """Describes the machine that this process runs on."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -9,7 +9,13 @@ import msgspec
 from torchproof._errors import ToolError
 from torchproof._model.host import Host
 from torchproof._model.platform import host_platform
-from torchproof._probing.standalone.machine import Card, Listing, ask_nvidia_smi, host_fields
+from torchproof._probing.standalone.machine import (
+    Card,
+    Listing,
+    ask_nvidia_smi,
+    host_fields,
+    unknown_card,
+)
 from torchproof._system import process
 
 _SMI_SECONDS = 60  # a driver that is not kept loaded takes seconds for each GPU
@@ -18,14 +24,32 @@ _UNNAMED = "NVIDIA GPU"
 
 def detect_host() -> Host:
     platform = host_platform()
-    listing = Listing() if platform.os == "macos" else _ask_nvml()
-    if platform.os != "macos" and not listing.cards:
-        second = ask_nvidia_smi(_call)
-        listing = second if second.cards or not listing.error else listing
-    elif any(card.name == _UNNAMED for card in listing.cards):
-        listing = _named_by_nvidia_smi(listing)
-    fields = {"os": platform.os, "arch": platform.arch, **host_fields(listing)}
+    fields = {"os": platform.os, "arch": platform.arch, **host_fields(_listing())}
     return msgspec.convert(fields, Host)
+
+
+def misnamed_gpu(host: Host, variables: Mapping[str, str]) -> list[str]:
+    """The facts, where CUDA_VISIBLE_DEVICES names a card that isn't there."""
+    visible = variables.get("CUDA_VISIBLE_DEVICES")
+    cards = _listing().cards if visible and host.driver else ()
+    if not (entry := unknown_card(cards, variables)):
+        return []
+    listed = ", ".join(f"{index} ({card.name})" for index, card in enumerate(cards))
+    return [
+        f"CUDA_VISIBLE_DEVICES={visible}",
+        f"there is no GPU {entry}; the driver lists {listed}",
+    ]
+
+
+def _listing() -> Listing:
+    if host_platform().os == "macos":
+        return Listing()
+    listing = _ask_nvml()
+    if not listing.cards:
+        second = ask_nvidia_smi(_call)
+        return second if second.cards or not listing.error else listing
+    unnamed = any(card.name == _UNNAMED for card in listing.cards)
+    return _named_by_nvidia_smi(listing) if unnamed else listing
 
 
 def _named_by_nvidia_smi(listing: Listing) -> Listing:

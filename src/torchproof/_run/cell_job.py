@@ -197,5 +197,10 @@ def _own_places() -> dict[Path, str]:
 
 
 def _show_progress(probe: ProbeResult) -> None:
-    if probe.outcome != "skipped":
-        log.info("  %-7s %s (%.1f s)", probe.outcome, probe.name, probe.seconds)
+    if probe.outcome != "skipped" or probe.defect:
+        log.info(
+            "  %-7s %s (%.1f s)",
+            "defect" if probe.defect else probe.outcome,
+            probe.name,
+            probe.seconds,
+        )

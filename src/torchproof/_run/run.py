@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +16,7 @@ from torchproof._model.config import Config
 from torchproof._model.host import Host
 from torchproof._model.lock import Lock
 from torchproof._model.result import CellResult, Run
-from torchproof._probing.host import detect_host
+from torchproof._probing.host import detect_host, misnamed_gpu
 from torchproof._probing.standalone.built_in import EXCHANGE
 from torchproof._records.runs import new_run
 from torchproof._report.report import write_report
@@ -54,6 +55,8 @@ class RunOutcome:
 def run_matrix(config: Config, options: RunOptions) -> RunOutcome:
     probes_by_names(config, config.requests, options.command)  # refused before any download
     host = detect_host()
+    if not options.slurm and (facts := misnamed_gpu(host, os.environ)):
+        log.warning("%s", ": ".join(facts))
     store = Store(mirrors_to_build_from(config), disk_budget=config.disk_budget)
     with store.in_use():
         executor, origin = _executor(config, store, slurm=options.slurm)

@@ -1,7 +1,8 @@
 """Libraries that are absent or damaged, and runtimes that lack what torch needs."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 from torchproof._doctor.checks.evidence import import_outcome, lacking, some, whereabouts
 from torchproof._doctor.inventory import Need, Package
@@ -11,43 +12,48 @@ from torchproof._doctor.rules import cuda_library
 from torchproof._doctor.subject import Fault, Remark, Subject
 from torchproof._knowledge.faults import finding
 from torchproof._knowledge.limits import limits_beside
+from torchproof._probing.standalone.built_in import LIBRARIES
 
 _VISUAL_CPP = re.compile(r"(?i)(vcruntime|msvcp|vcomp|concrt)140")
 _RUNTIME_VERSIONS = ("GLIBC_", "GLIBCXX_", "CXXABI_", "GCC_", "GOMP_", "OMP_")
 
 
 def check_missing_libraries(subject: Subject, replay: Replay) -> Iterator[Remark]:
-    absent = [need for need in subject.torch_needs if not need.installed and _is_native(need)]
-    missing = replay.missing
+    absent, missing = _absent(subject), replay.missing
     if not subject.imported.error:
         missing = [each for each in missing if each.damaged or cuda_library(each.name)]
+    # The probe saw what the real loader does, and knows the parts that only NVIDIA's files name.
+    late = {
+        name: f"{name} is nowhere that the loader looks; {Path(caller).name} opens it at first use"
+        for name, caller in _probed(subject, "missing").items()
+    }
     # torch's own preloading raises this, even for a library that nothing links to.
     refused = re.search(r"(\S+?)\.so\S* not found in the system path", subject.imported.error)
-    if not missing and not refused:
-        if absent and not subject.imported.error:
+    if not (missing or late or refused):
+        if absent and not subject.imported.error and not _probed(subject, "borrowed"):
             yield f"torch requires {some(need.spec for need in absent)}, which is not installed."
         return
-    broken = _incomplete(subject, missing)
-    steps = [subject.commands.reinstall(package) for package in broken]
-    if absent and subject.torch:
-        steps.append(subject.commands.install(subject.torch, *(need.spec for need in absent)))
-    first_use = {each.name: each for each in reversed(missing)}
-    evidence = [
-        *(_describe(subject, each) for each in reversed(first_use.values())),
-        *(f"{need.wanted_by} requires {need.spec}, which is not installed" for need in absent),
-        *(f"{package} is installed, and its files are not whole" for package in broken),
-        import_outcome(subject),
-    ]
-    names = some([*(each.name for each in missing), *([refused[1]] if refused else [])])
+    seen = late | {each.name: _describe(subject, each) for each in reversed(missing)}
+    damaged = {each.damaged.resolve() for each in missing if each.damaged}
+    causes, command = _restoring(subject, seen, damaged)
+    names = some([*(each.name for each in missing), *late, *([refused[1]] if refused else [])])
     yield Fault(
         finding(
             "missing-library",
-            evidence,
+            [*reversed(seen.values()), *causes, import_outcome(subject)],
             summary=f"torch can't load {names}.",
-            remedy=_remedy(missing, has_command=bool(steps)),
-            command=" && ".join(steps),
+            remedy=_remedy(seen, has_command=bool(command)),
+            command=command,
         )
     )
+
+
+def check_borrowed_libraries(subject: Subject) -> Iterator[Remark]:
+    if borrowed := _probed(subject, "borrowed"):
+        causes, command = _restoring(subject, borrowed, set())
+        evidence = [f"{name} is loaded from {path}" for name, path in borrowed.items()]
+        remedy = _remedy(borrowed, has_command=True) if command else ""
+        yield Fault(finding("borrowed-library", evidence + causes, remedy=remedy, command=command))
 
 
 def check_missing_modules(subject: Subject) -> Iterator[Remark]:
@@ -117,9 +123,32 @@ def _is_native(need: Need) -> bool:
     return by_name or need.wanted_by.manager == "conda"
 
 
-def _incomplete(subject: Subject, missing: Sequence[Missing]) -> list[Package]:
-    names = {each.name.rpartition("/")[2].lower() for each in missing}
-    damaged = {each.damaged.resolve() for each in missing if each.damaged}
+def _probed(subject: Subject, trouble: str) -> dict[str, str]:
+    """The libraries with that trouble by name, as `cuda-libraries` saw them."""
+    return next((result.details.get(trouble, {}) for result in subject.failed(LIBRARIES)), {})
+
+
+def _absent(subject: Subject) -> list[Need]:
+    return [need for need in subject.torch_needs if not need.installed and _is_native(need)]
+
+
+def _restoring(
+    subject: Subject, libraries: Iterable[str], damaged: set[Path]
+) -> tuple[list[str], str]:
+    """Why the environment lacks these libraries, and the command that brings them back."""
+    absent, broken = _absent(subject), _incomplete(subject, libraries, damaged)
+    steps = [subject.commands.reinstall(package) for package in broken]
+    if absent and subject.torch:
+        steps.append(subject.commands.install(subject.torch, *(need.spec for need in absent)))
+    causes = [
+        *(f"{need.wanted_by} requires {need.spec}, which is not installed" for need in absent),
+        *(f"{package} is installed, and its files are not whole" for package in broken),
+    ]
+    return causes, " && ".join(steps)
+
+
+def _incomplete(subject: Subject, libraries: Iterable[str], damaged: set[Path]) -> list[Package]:
+    names = tuple(name.rpartition("/")[2].lower() for name in libraries)
     packages = [subject.torch, *(need.installed for need in subject.torch_needs)]
     return [
         package
@@ -127,7 +156,7 @@ def _incomplete(subject: Subject, missing: Sequence[Missing]) -> list[Package]:
         if any(
             path.resolve() in damaged or not path.exists()
             for path in package.binaries
-            if path.name.lower() in names
+            if path.name.lower().startswith(names)
             or path in damaged
             or (cuda_library(path.name) and "system path" in subject.imported.error)
         )
@@ -141,11 +170,11 @@ def _describe(subject: Subject, missing: Missing) -> str:
     return f"{missing.name} is nowhere that the loader looks; it is needed by {requester}"
 
 
-def _remedy(missing: Sequence[Missing], *, has_command: bool) -> str:
-    if any(_VISUAL_CPP.match(each.name) for each in missing):
+def _remedy(libraries: Iterable[str], *, has_command: bool) -> str:
+    if any(map(_VISUAL_CPP.match, libraries)):
         return "Install the current Microsoft Visual C++ Redistributable."
     if has_command:
         return "Install the packages that should have brought it."
-    if any(cuda_library(each.name) for each in missing):
+    if any(map(cuda_library, libraries)):
         return ""
     return "No package that torch requires brings it. Install it with the system's package manager."

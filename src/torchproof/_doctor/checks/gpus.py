@@ -17,6 +17,7 @@ from torchproof._knowledge.faults import finding, without_cuda
 from torchproof._knowledge.gpu_fit import CudaBuild, archs_in, gpu_fit, inspected_build
 from torchproof._model.host import Gpu
 from torchproof._model.result import FAILURES
+from torchproof._probing.host import misnamed_gpu
 from torchproof._system.shell import command_line
 
 _NO_DEVICE = 100
@@ -25,6 +26,7 @@ _GPU_PROBES = ("import", "cublas-gemm", "train-step", "nccl-init", "nccl-allredu
 
 def check_gpus(subject: Subject) -> Iterator[Remark]:
     host, variant = subject.host, subject.variant
+    yield from _check_visible(subject)
     if host.gpus and subject.torch_version and not (variant.cuda or subject.cpu_on_purpose):
         evidence = [f"torch {subject.torch_version} was built without CUDA", _cards(subject)]
         yield Fault(replace(without_cuda(variant, evidence), command=_pick(subject)))
@@ -41,6 +43,15 @@ def check_gpus(subject: Subject) -> Iterator[Remark]:
                 f"The GPUs are of different models ({_cards(subject)}). A job across them runs "
                 "at the pace of the slowest; if it hangs, try NCCL_P2P_DISABLE=1."
             )
+
+
+def _check_visible(subject: Subject) -> Iterator[Remark]:
+    facts = misnamed_gpu(subject.host, subject.variables)
+    if facts and subject.host.gpus:
+        yield f"{': '.join(facts)}. CUDA ignores that entry, and all after it."
+    elif facts and not subject.cpu_on_purpose:  # in a cell, it says nothing of why a probe failed
+        command = subject.commands.set_variables({"CUDA_VISIBLE_DEVICES": None})
+        yield Fault(finding("gpu-hidden", facts, command=command))
 
 
 def _build(subject: Subject, cuda: str) -> CudaBuild:

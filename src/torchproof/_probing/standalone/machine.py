@@ -15,6 +15,8 @@ from torchproof._system.redact import publishable
 # The driver's kernel module answered, so there is a GPU, though none could be listed. A module
 # that is not loaded says nothing: login nodes and container images carry the library alone.
 _BROKEN_DRIVER = re.compile(r"(?i)version mismatch|unknown error|is lost|fallen off")
+# How people, and Slurm, say that a process is to have no GPU.
+_NO_CARD = re.compile(r"(?i)-\d+|none|void|NoDevFiles|''|\"\"")
 _SMI_FIELDS = "uuid,driver_version,memory.total,name"
 _SMI_PLACES = ("/usr/lib/wsl/lib", r"C:\Program Files\NVIDIA Corporation\NVSMI")
 
@@ -81,6 +83,13 @@ def visible_cards(cards: Sequence[Card], variables: Mapping[str, str]) -> list[C
             chosen.append(card)
     # A process can count on one MIG instance only.
     return [card for card in chosen if card.partitioned][:1] or chosen
+
+
+def unknown_card(cards: Sequence[Card], variables: Mapping[str, str]) -> str:
+    """The entry at which CUDA stops reading CUDA_VISIBLE_DEVICES, unless it is meant to."""
+    entries = (entry.strip() for entry in variables.get("CUDA_VISIBLE_DEVICES", "").split(","))
+    entry = next((entry for entry in entries if not _named_card(entry, cards)), "")
+    return entry if cards and not _NO_CARD.fullmatch(entry) else ""
 
 
 def _named_card(entry: str, cards: Sequence[Card]) -> Card | None:
