@@ -16,6 +16,7 @@ import os
 import runpy
 import signal
 import socket
+import struct
 import sys
 import tempfile
 import threading
@@ -56,8 +57,6 @@ def _is_safe_to_fork() -> bool:
 
 def _serve(listener: socket.socket) -> Dict[str, Any]:
     """Returns only in a process that is to be a probe."""
-    from multiprocessing.reduction import recvfds
-
     os.setsid()
     _print_to(os.open(os.devnull, os.O_WRONLY))
     # Or each copy's collector would touch, and so copy, all of torch's objects.
@@ -70,7 +69,8 @@ def _serve(listener: socket.socket) -> Dict[str, Any]:
         connection.close()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     with connection, connection.makefile("rb") as lines:
-        (output,) = recvfds(connection, 1)
+        # Not multiprocessing's recvfds, whose handshake differs between Pythons.
+        (output,) = struct.unpack("i", connection.recvmsg(1, socket.CMSG_LEN(4))[1][0][2])
         request: Dict[str, Any] = json.loads(lines.readline())
         probe = os.fork()
         if probe:

@@ -44,6 +44,12 @@ class LateLibraries:
         else:
             self._look_on_linux()
 
+    def names(self, mapped_at_import: List[str]) -> List[str]:
+        """Those that were found, and the ones that they brought with them."""
+        brought = {path for path in mapped_files() if _TOOLKIT.match(os.path.basename(path))}
+        late = brought.union(map(os.path.realpath, self.found.values())) - {*mapped_at_import}
+        return sorted(map(os.path.basename, late))
+
     def outsiders(self) -> List[str]:
         """The toolkit's libraries in use that are not the environment's."""
         paths = {*mapped_files(), *map(os.path.realpath, self.found.values())}

@@ -10,21 +10,23 @@ from typing import Any, List
 from _gpus import capability, cuda_version, select, usable_gpus
 from _harness import Report, main, require, skip_unless
 from _late_libraries import LateLibraries
+from _libraries import mapped_files
 from _library_operations import NotForThisGpuError, operations
 from _numbers import require_close
 
 
 def check(torch: Any, report: Report) -> str:
     skip_unless(cuda_version(torch), "this is a CPU build")
+    early = mapped_files()
     # The operations come first, so that they find the libraries as a user's program would.
     try:
         remarks = _operate(torch, report)
     except Exception:
         step = report.current
-        _examine(torch, report)  # a library that is gone says more than the error that it causes
+        _examine(torch, report, early)  # a library that is gone says more than its error
         report.step(step)
         raise
-    return "; ".join(remarks + _examine(torch, report))
+    return "; ".join(remarks + _examine(torch, report, early))
 
 
 def _operate(torch: Any, report: Report) -> List[str]:
@@ -50,10 +52,10 @@ def _operate(torch: Any, report: Report) -> List[str]:
     return [f"left out {', '.join(left_out)}: no kernel for that GPU"] if left_out else []
 
 
-def _examine(torch: Any, report: Report) -> List[str]:
+def _examine(torch: Any, report: Report, early: List[str]) -> List[str]:
     late = LateLibraries(torch, report)
     borrowed = late.borrowed()
-    report.details["libraries"] = sorted(late.found)
+    report.details["libraries"] = late.names(early)
     troubles = {"missing": late.missing, "broken": late.broken, "borrowed": borrowed}
     report.details.update({kind: found for kind, found in troubles.items() if found})
     callers = {name: os.path.basename(path) for name, path in late.missing.items()}

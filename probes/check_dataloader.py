@@ -39,8 +39,9 @@ def check(torch: Any, report: Report, workers: Optional[int], epochs: Optional[i
     thread_errors: List[str] = []
     _collect_thread_errors(thread_errors)
     if sys.platform == "linux":
-        methods = ["fork", "forkserver", "spawn"]
+        methods = ["fork", "spawn", "forkserver"]
         multiprocessing.set_forkserver_preload(["torch"])
+        importlib.import_module("multiprocessing.forkserver").ensure_running()  # imports meanwhile
     else:  # macOS can't safely fork once its frameworks are loaded
         methods = [name for name in multiprocessing.get_all_start_methods() if name != "fork"]
     for method in methods:

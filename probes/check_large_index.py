@@ -25,7 +25,7 @@ class Guarded:
     """Scores with the guard in front of them, and labels for the few samples that count."""
 
     def __init__(self, torch: Any, device: str, classes: int, guard: int) -> None:
-        self.torch = torch
+        self.torch, self.device = torch, device
         count = guard + SAMPLES * classes * TOKENS
         self.memory = torch.empty(count, dtype=torch.float16, device=device)
         self.guard = self.memory[:guard]
@@ -76,7 +76,7 @@ def check(torch: Any, report: Report) -> str:
     skip_unless(passes, remark)
     large = _allocate(torch, report, gpus)
     # What goes wrong at any size is a failure like any other.
-    small = Guarded(torch, str(large.labels.device), len(COUNTED), guard=1)
+    small = Guarded(torch, large.device, len(COUNTED), guard=1)
     for name in passes:
         report.step(f"a small nll_loss, {name}")
         wrong = PASSES[name](small)

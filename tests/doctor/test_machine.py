@@ -11,6 +11,8 @@ from torchproof._doctor.rules import rules
 from torchproof._knowledge.faults import kinds
 from torchproof._model.host import Gpu
 from torchproof._model.result import ProbeResult
+from torchproof._probing import host as detection
+from torchproof._probing.standalone.machine import Card, Listing
 
 A100, H100 = Gpu("NVIDIA A100", "8.0"), Gpu("NVIDIA H100", "9.0")
 A6000 = Gpu("NVIDIA RTX A6000", None)
@@ -54,6 +56,15 @@ def test_ptx_is_no_help_on_a_gpu_that_the_builds_libraries_dont_know(env, tmp_pa
     assert (
         "PTX doesn't help" in env.only("gpu-arch-unsupported", **machine(tmp_path, H100)).evidence
     )
+
+
+def test_a_variable_that_names_no_card_is_a_finding(env, tmp_path, monkeypatch):
+    monkeypatch.setattr(detection, "_listing", lambda: Listing("535", [Card("u", "T4", "7.5", 1)]))
+    found = env.only("gpu-hidden", CUDA_VISIBLE_DEVICES="3", **machine(tmp_path))
+    assert (found.blame, found.command) == ("host", "unset CUDA_VISIBLE_DEVICES")
+    assert env.examine(CUDA_VISIBLE_DEVICES="", **machine(tmp_path)).findings == ()
+    partly = env.examine(CUDA_VISIBLE_DEVICES="0,3", **machine(tmp_path, A100))
+    assert (partly.findings, "there is no GPU 3" in partly.notes[0]) == ((), True)
 
 
 def test_a_rocm_build_is_not_called_a_cpu_build(env, tmp_path):

@@ -54,13 +54,15 @@ SABOTAGE = {
         "float32 came back changed",
     ),
     "large-index": (
+        "torch.ops.aten.nll_loss2d_backward = lambda *arguments, grad_input: None",
+        "a small nll_loss, backward: it gives a wrong gradient",
+    ),
+    "cuda-libraries": (
         """
-        real = torch.nn.functional.nll_loss
-        def nll_loss(scores, labels, **options):
-            return real(scores[torch.arange(len(scores)) % 572], labels, **options)
-        torch.nn.functional.nll_loss = nll_loss
+        real, calls = torch.inverse, iter([0, 0.1])
+        torch.inverse = lambda matrix: real(matrix) + next(calls)
         """,
-        "gave 228.0, not 1140",
+        "inverse on cuda:0 is off by",
     ),
 }
 
@@ -77,13 +79,15 @@ def test_default_probes_pass_on_the_cpu(real_torch):
     assert "sm_86" in facts["archs"]
     assert facts["mapped"]["cublas"][0].startswith("<env>/")
     assert results["cublas-load"].details["cublasLt"] == "11.10.3"
+    late = {"libcudnn_adv_train.so.8", "libnvrtc-builtins.so.11.7", "libtorch_cuda_linalg.so"}
+    assert late < set(results["cuda-libraries"].details["libraries"])
     assert "statically" in results["nccl-load"].reason
     assert not any(each.gpus_used or each.log for each in results.values())
 
 
 def test_gpu_paths_pass_where_the_cpu_stands_in(real_torch, tmp_path):
     expected = {"cublas-gemm": 1, "train-step": 1, "nccl-init": 1, "nccl-allreduce": 2}
-    expected |= {"dataloader": 1, "large-index": 0}  # the latter asks its tensor where it lies
+    expected |= {"dataloader": 1, "large-index": 1, "cuda-libraries": 1}
     extra = after_import(tmp_path, pretend_gpus(2))
     results = probe(list(expected), extra, environment=real_torch, gpus=2)
     assert [each for each in results.values() if each.outcome != "pass"] == []
@@ -98,11 +102,68 @@ def test_gpu_paths_pass_where_the_cpu_stands_in(real_torch, tmp_path):
 @pytest.mark.parametrize("name", SABOTAGE)
 def test_a_wrong_answer_fails(name, real_torch, tmp_path):
     code, reason = SABOTAGE[name]
-    gpus = int(name in ("cublas-gemm", "nccl-init", "large-index"))
+    gpus = int(name in ("cublas-gemm", "nccl-init", "large-index", "cuda-libraries"))
     extra = after_import(tmp_path, pretend_gpus(1) if gpus else "", code)
     result = probe_one(name, extra, environment=real_torch, gpus=gpus)
     assert result.outcome == "fail", result
     assert reason in result.reason
+
+
+@pytest.mark.parametrize(
+    ("code", "reason"),
+    [
+        ("dist.send = lambda values, to, real=dist.send: real(values * 2, to)", "send and receive"),
+        ("torch.nn.parallel.DistributedDataParallel = lambda model: model", "DistributedData"),
+        (
+            "real = dist.all_reduce\n"
+            "dist.all_reduce = lambda v, **how: v.dtype == torch.half or real(v, **how)",
+            "all_reduce in float16",
+        ),
+    ],
+)
+def test_what_training_uses_is_checked_between_ranks(code, reason, real_torch, tmp_path):
+    extra = after_import(tmp_path, "import torch.distributed as dist", code)
+    result = probe_one("gloo-allreduce", extra, environment=real_torch)
+    assert result.outcome == "fail", result
+    assert reason in result.reason
+
+
+def test_a_wrong_reduce_scatter_fails(real_torch, tmp_path):
+    code = "torch.distributed.reduce_scatter_tensor = lambda received, parts: None"
+    extra = after_import(tmp_path, pretend_gpus(1), code)
+    assert (
+        "reduce-scatter: " in probe_one("nccl-init", extra, environment=real_torch, gpus=1).reason
+    )
+
+
+WRAPS_AROUND = """
+    forward, backward = torch.nn.functional.nll_loss, torch.ops.aten.nll_loss2d_backward
+    def nll_loss(scores, labels, **options):
+        assert torch.__version__ != "2.0.1", "this would stop the GPU"
+        is_large = scores.size(1) > 4
+        return forward(scores[torch.arange(576) % (572 if is_large else 576)], labels, **options)
+    def nll_loss2d_backward(*arguments, grad_input):
+        backward(*arguments, grad_input=grad_input)
+        grad_input._base[0] = -(grad_input.size(1) > 4)
+    torch.nn.functional.nll_loss, torch.ops.aten.nll_loss2d_backward = nll_loss, nll_loss2d_backward
+"""
+
+
+@pytest.mark.parametrize(
+    ("version", "found"),
+    [
+        ("1.4.0", "the forward pass gives 228, not 1140"),
+        ("2.0.1", "the backward pass writes outside its gradient"),
+        ("2.11.0", "not 1140 and the backward pass writes outside its gradient"),
+    ],
+)
+def test_an_index_that_wraps_is_a_defect_and_no_verdict(version, found, real_torch, tmp_path):
+    extra = after_import(
+        tmp_path, pretend_gpus(1), WRAPS_AROUND, f"torch.__version__ = {version!r}"
+    )
+    result = probe_one("large-index", extra, environment=real_torch, gpus=1)
+    assert (result.outcome, result.gpus_used) == ("skipped", 1), result
+    assert result.defect.endswith(found)
 
 
 @pytest.mark.parametrize(

@@ -103,11 +103,21 @@ def test_one_usable_gpu_of_two_fails(tmp_path):
 
 def test_too_little_hardware_is_a_skip(tmp_path):
     extra = stand_in(tmp_path, cuda="12.1", gpus=1)
-    results = probe(["nccl-allreduce", "large-index"], extra, gpus=1)
-    assert [(each.outcome, each.reason) for each in results.values()] == [
-        ("skipped", "needs 2 GPUs, and this host has 1"),
-        ("skipped", "needs 4.5 GiB of free GPU memory"),
-    ]
+    result = probe_one("large-index", extra, gpus=1)
+    assert (result.outcome, result.reason) == ("skipped", "needs 8.5 GiB of free GPU memory")
+
+
+def test_torch_113_is_not_failed_for_counting_no_gpu_by_its_uuid(tmp_path):
+    then = """
+        __version__ = "1.13.1"
+        _C._cuda_getDeviceCount, cuda.device_count = (lambda: 1), (lambda: 0)
+    """
+    extra = stand_in(tmp_path, then, cuda="11.7", gpus=1)
+    by_uuid = probe(["import", "large-index"], extra | {"CUDA_VISIBLE_DEVICES": "GPU-ab"}, gpus=1)
+    assert len(by_uuid["import"].details["gpus"]) == 1
+    assert "your own code needs indexes" in by_uuid["import"].reason
+    assert by_uuid["large-index"].reason == "needs 8.5 GiB of free GPU memory"
+    assert probe_one("large-index", extra | {"CUDA_VISIBLE_DEVICES": "0"}, gpus=1).outcome == "fail"
 
 
 def test_a_probe_runs_by_hand(tmp_path, monkeypatch):
@@ -198,7 +208,7 @@ def test_nccl_load(code, outcome, loaded, tmp_path):
     assert result.details == {"compiled": "2.18.1", "loaded": loaded, "static": False}
 
 
-def ranks_that(folder, behave, gpus=2):
+def ranks_that(folder, behave, gpus=2, nccl=21801):
     """Ranks whose only collective is `behave`, a statement that knows `rank`."""
     then = f"""
         import os, time, _ranks
@@ -209,8 +219,8 @@ def ranks_that(folder, behave, gpus=2):
             {behave}
         distributed.init_process_group = init_process_group
         distributed.destroy_process_group = bool
-        _ranks.communicate = vars(__import__("__main__"))["communicate"] = communicate
-        vars(__import__("__main__"))["loaded_version"] = lambda torch: (2, 30, 7)
+        _ranks.communicate = communicate
+        _C._nccl_version = lambda: {nccl}
     """
     return stand_in(folder, then, cuda="12.1", gpus=gpus)
 
@@ -231,8 +241,27 @@ def test_a_rank_that_dies_is_a_crash(tmp_path):
     assert "rank 1 died" in result.reason
 
 
-def test_two_ranks_on_one_gpu_count_as_one_gpu(tmp_path):
-    behave = "assert size == 1 or os.environ['NCCL_MULTI_RANK_GPU_ENABLE']"
-    result = probe_one("nccl-init", ranks_that(tmp_path, behave, gpus=1), gpus=1)
+def test_two_ranks_share_the_only_gpu_as_two_hosts_and_count_as_one_gpu(tmp_path):
+    behave = f"os.mkdir(os.path.join({str(tmp_path)!r}, 'as-' + os.environ['NCCL_HOSTID']))"
+    result = probe_one("nccl-allreduce", ranks_that(tmp_path, behave, gpus=1), gpus=1)
     assert (result.outcome, result.gpus_used) == ("pass", 1), result
-    assert result.details == {"two_ranks_on_one_gpu": "pass"}
+    assert "tests sockets and no link" in result.reason
+    assert len(list(tmp_path.glob("as-*"))) == 2
+
+
+@pytest.mark.parametrize(
+    ("behave", "nccl", "mode", "outcome", "reason"),
+    [
+        ("pass", 2408, 0, "skipped", "NCCL 2.4.8 can't put two ranks on one GPU"),
+        ("pass", 21801, 3, "skipped", "compute mode is exclusive"),
+        ("raise RuntimeError('CUDA out of memory')", 21801, 0, "skipped", "too little free memory"),
+        ("raise RuntimeError('unhandled cuda error')", 21801, 0, "fail", "unhandled cuda error"),
+    ],
+)
+def test_what_forbids_sharing_a_gpu_is_a_skip(behave, nccl, mode, outcome, reason, tmp_path):
+    driver = f"void cuDeviceGetAttribute(int *v, int a) {{ *v = {mode} * (a == 20); }}"
+    shared_library(tmp_path / "libcuda.so.1", driver + "void cuInit() {}")
+    extra = ranks_that(tmp_path, behave, 1, nccl) | {"LD_LIBRARY_PATH": str(tmp_path)}
+    result = probe_one("nccl-allreduce", extra, gpus=1)
+    assert (result.outcome, result.gpus_used) == (outcome, 0), result
+    assert reason in result.reason

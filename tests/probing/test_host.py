@@ -7,7 +7,7 @@ import pytest
 
 from torchproof._model.host import Gpu
 from torchproof._probing import host as detection
-from torchproof._probing.host import detect_host
+from torchproof._probing.host import detect_host, misnamed_gpu
 from torchproof._probing.standalone.machine import Card, ask_nvidia_smi, gpus_present, visible_cards
 
 CARDS = [Card("GPU-aa11", "T4", "7.5", 1), Card("GPU-ab22", "A10", "8.6", 2)]
@@ -54,6 +54,21 @@ def test_the_host_lists_visible_gpus_and_publishable_settings(nvml, monkeypatch)
         "NCCL_PLUGIN_TOKEN": "***",
     }
     assert expected.items() <= host.settings.items()
+
+
+@has_nvml
+@pytest.mark.parametrize(
+    ("visible", "entry"),
+    [
+        *((good, "") for good in ("1", "0,1", "GPU-ab", "", "-1", "0,-1", "0,", "NoDevFiles")),
+        *((bad, bad) for bad in ("3", "GPU-ff", "cuda:0", "all")),
+        ("0, 2,1", "2"),
+    ],
+)
+def test_an_entry_that_names_no_card_is_told_from_one_that_hides_them_all(nvml, visible, entry):
+    facts = misnamed_gpu(detect_host(), {"CUDA_VISIBLE_DEVICES": visible})
+    expected = f"there is no GPU {entry}; the driver lists 0 (T4), 1 (A10)"
+    assert facts[1:] == [expected] * bool(entry)
 
 
 def not_utf_8(*arguments):

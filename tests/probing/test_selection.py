@@ -13,7 +13,7 @@ from torchproof._probing.selection import select_probes
 
 def test_the_default_is_all_but_compile():
     names = [probe.name for probe in select_probes(None, Path())]
-    assert (names[0], len(names), "compile" in names) == ("import", 13, False)
+    assert (names[0], len(names), "compile" in names) == ("import", 14, False)
 
 
 @pytest.mark.parametrize(

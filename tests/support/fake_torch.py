@@ -24,11 +24,13 @@ def _no_driver():
 __version__ = "2.1.2"
 version = Bag(cuda={cuda!r})
 _C = Bag(_cuda_getArchFlags=lambda: "sm_80 compute_90", _nccl_version=lambda: 21801)
+_C.__file__ = None
 backends = Bag(cudnn=Bag(version=lambda: 8902))
 distributed = Bag(is_available=lambda: True, is_nccl_available=lambda: bool(version.cuda))
 device = lambda name: Bag(index=int(name[5:]))
 cuda = Bag(is_available=lambda: {gpus} > 0, device_count=lambda: {gpus}, init=_no_driver)
 cuda.set_device = lambda index: None
+cuda.get_device_capability = lambda index: (7, 5)
 cuda.get_device_properties = lambda index: Bag(name="T4", major=7, minor=5, total_memory=2**31)
 """
 

@@ -1,10 +1,12 @@
 """Runs a probe's GPU paths on the CPU. See `fake_torch.pretend_gpus`, which supplies COUNT."""
 
+import sys
 from types import SimpleNamespace
 
 import torch
 
 _to, _empty, _join = torch.Tensor.to, torch.empty, torch.distributed.init_process_group
+_parallel = torch.nn.parallel.DistributedDataParallel
 
 
 def _is_gpu(target):
@@ -18,16 +20,23 @@ def to(tensor, target, *more, **options):
 
 
 def empty(*shape, **options):
-    if not _is_gpu(options.get("device")):
-        return _empty(*shape, **options)
-    return _empty(shape[0], 8, *shape[2:])  # all samples, and a small vocabulary
+    return _empty(*shape, **({} if _is_gpu(options.get("device")) else options))
 
 
 def join(backend, *, rank, world_size, store):
     _join("gloo", rank=rank, world_size=world_size, store=store)
 
 
+def reduce_scatter(received, parts):
+    torch.distributed.all_reduce(parts)
+    received.copy_(parts.split(len(received))[torch.distributed.get_rank()])
+
+
+if "GUARD" in vars(sys.modules["__main__"]):  # large-index, at a size that a test can afford
+    vars(sys.modules["__main__"]).update(CLASSES=8, GUARD=1000)
 torch.Tensor.to, torch.empty, torch.distributed.init_process_group = to, empty, join
+torch.distributed.reduce_scatter_tensor = reduce_scatter
+torch.nn.parallel.DistributedDataParallel = lambda model, devices=None: _parallel(model)
 torch.Tensor.is_pinned = lambda tensor: hasattr(tensor, "pinned")
 torch.Tensor.pin_memory = lambda tensor, device=None: setattr(tensor, "pinned", True) or tensor
 torch.cuda.current_device = lambda: 0

@@ -11,7 +11,6 @@ import socket
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from multiprocessing.reduction import sendfds
 from pathlib import Path
 
 from torchproof._probing import launching
@@ -91,7 +90,7 @@ class _Copy:
         self.returncode: int | None = None
         self._answers, self._waiting = connection.makefile("rb"), threading.Lock()
         with os.fdopen(writing, "wb"):
-            sendfds(connection, [writing])
+            socket.send_fds(connection, [b"\0"], [writing])
         connection.sendall(json.dumps(request).encode() + b"\n")
         if not (pid := self._answers.readline()):
             raise ConnectionError("the process that has torch imported is gone")
