@@ -4,11 +4,12 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from bench import history, real_cells, scaling
+from bench import doctor, history, real_cells, scaling
 from torchproof._system.files import cache_dir
 
 PARTS = {
     "matrix": real_cells.matrix,
+    "doctor": doctor.doctor,
     "lock": real_cells.locking,
     "disk": real_cells.space,
     "scale": scaling.scaling,

@@ -102,6 +102,8 @@ def _become(request: Dict[str, Any]) -> None:
 
 
 if __name__ == "__main__":
+    gc.disable()  # an import makes no garbage to speak of
     importlib.import_module(sys.argv[2])
+    gc.enable()
     leave_a_copy(sys.argv[1])
     os._exit(0)

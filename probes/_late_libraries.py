@@ -96,6 +96,8 @@ class LateLibraries:
         if seen or not has_parts or not os.path.exists(library):
             return
         installed = self._packages.beside(library)
+        if installed and all(name in self.found or loaded_as(name) for name in installed):
+            return  # there is nothing more to learn from its constants, which can be 100 MB
         family = re.split(r"[-_.]", own_name)[0]
         major = "".join(re.findall(r"\.so(\.\d+)", own_name))
         for name in sorted(names_in_constants(library)):

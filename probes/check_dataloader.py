@@ -40,8 +40,7 @@ def check(torch: Any, report: Report, workers: Optional[int], epochs: Optional[i
     _collect_thread_errors(thread_errors)
     if sys.platform == "linux":
         methods = ["fork", "spawn", "forkserver"]
-        multiprocessing.set_forkserver_preload(["torch"])
-        importlib.import_module("multiprocessing.forkserver").ensure_running()  # imports meanwhile
+        _start_forkserver()
     else:  # macOS can't safely fork once its frameworks are loaded
         methods = [name for name in multiprocessing.get_all_start_methods() if name != "fork"]
     for method in methods:
@@ -73,6 +72,14 @@ def check(torch: Any, report: Report, workers: Optional[int], epochs: Optional[i
         _require_exit(list(seen) + multiprocessing.active_children(), method)
         require(not thread_errors, f"under {method}, a thread died: {''.join(thread_errors[:1])}")
         report.details[method] = {"workers": count, "epochs": rounds}
+
+
+def _start_forkserver() -> None:
+    """It imports torch while the other methods are tried."""
+    multiprocessing.set_forkserver_preload(["_worker_start", "torch"])
+    searched = [os.environ.get("PYTHONPATH"), os.path.dirname(os.path.abspath(__file__))]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, searched))
+    importlib.import_module("multiprocessing.forkserver").ensure_running()
 
 
 def _epoch(torch: Any, report: Report, loader: Any, gpus: List[str]) -> List[Any]:
@@ -126,7 +133,9 @@ def _collect_thread_errors(errors: List[str]) -> None:
         threading.excepthook = record
 
 
-if __name__ == "__main__":
+if __name__ == "__mp_main__":
+    import _worker_start  # noqa: F401
+elif __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workers", type=int, help="to match the load of your own training")
     parser.add_argument("--epochs", type=int)

@@ -3,7 +3,7 @@
 import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from rich.console import Console
 from rich.text import Text
@@ -11,9 +11,11 @@ from rich.text import Text
 from torchproof._cli.output import counted, print_findings, printable
 from torchproof._model.config import Config
 from torchproof._model.result import CellResult, Outcome, ProbeResult
-from torchproof._run.run import RunOutcome
 from torchproof._system.files import shown
 from torchproof._table.large_index import is_defect
+
+if TYPE_CHECKING:  # slow to import, and `doctor` prints probes too
+    from torchproof._run.run import RunOutcome
 
 Shown = Outcome | Literal["defect"]
 
@@ -45,7 +47,7 @@ _LOG_LINES = 12
 _NOTEWORTHY = {"changed", "in_company"}  # details for which even a pass is shown
 
 
-def print_run(outcome: RunOutcome, config: Config) -> None:
+def print_run(outcome: "RunOutcome", config: Config) -> None:
     run = outcome.run
     if not run.cells:
         print("This shard has no cells.")

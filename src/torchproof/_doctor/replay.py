@@ -50,7 +50,10 @@ class Replay:
         for library in fresh:
             if proven and not any(map(cuda_library, library.binary.needed)):
                 continue
-            for reference in self.loader.unbound(library, opened):
+            references = library.binary.symbols.references
+            # Looking up the others would mean reading all of torch's own symbols.
+            of_interest = filter(_may_be_cudas, references) if proven else references
+            for reference in self.loader.unbound(of_interest, opened):
                 provider = self._provider(reference, opened)
                 of_cuda = provider is not None and cuda_library(provider.path.name)
                 # With a library absent, a symbol of no known home may simply be one of its own.
@@ -63,6 +66,12 @@ class Replay:
         home = cuda_library_exporting(reference.symbol)
         copies = (each for each in opened.libraries if cuda_library(each.path.name) == home)
         return next(copies, None) if home else None
+
+
+def _may_be_cudas(reference: Reference) -> bool:
+    if reference.library:
+        return bool(cuda_library(Path(reference.library).name))
+    return bool(cuda_library_exporting(reference.symbol))
 
 
 def replay_import(subject: Subject) -> Replay:

@@ -13,10 +13,14 @@ from torchproof._run.cell_job import CellJob, Record, probe_cell
 from torchproof._store.store import Store
 from torchproof._system import disk, process
 
+_ALIKE_BYTES = 10**9  # locks of about one size keep their order, and so share their packages
+
 log = logging.getLogger(__name__)
 
 
 def run_here(jobs: Sequence[CellJob], store: Store, host: Host, finished: Record) -> None:
+    # The largest take longest to probe, and first they do so while the others download.
+    jobs = sorted(jobs, key=lambda job: -(job.lock.size // _ALIKE_BYTES))
     leases = [contextlib.ExitStack() for _ in jobs]
     builds: dict[int, Future[Environment]] = {}
 

@@ -11,6 +11,7 @@ if __name__ == "__main__" and not getattr(sys.flags, "safe_path", False):
     del sys.path[0]  # this folder is no part of the environment
 
 import faulthandler
+import gc
 import importlib
 import importlib.machinery
 import importlib.util
@@ -139,6 +140,7 @@ def build_facts(torch: Any) -> None:
 
 def import_torch(checks: str, *companions: str) -> None:
     attempt(trace_loads)  # a Python built without ctypes still deserves an answer
+    gc.disable()  # its passes are a fifth of the import, and this process is soon over
     save(error=attempt(importlib.import_module, "torch"))
     attempt(lambda: save(mapped=mapped_files(), private_bytes=private_bytes()))
     if seen["error"]:
@@ -153,6 +155,7 @@ def import_torch(checks: str, *companions: str) -> None:
         save(importing=module)
         results[module] = attempt(exercise, module, json.loads(checks))
         save(companions=results, importing="")
+    os._exit(0)  # the import probe sees how it exits
 
 
 def start_driver(library: str) -> None:

@@ -1,9 +1,11 @@
 """A shared library as a loader sees it, whatever its format."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
+
+Exports = Mapping[str, tuple[str, ...]]  # name: versions, or ""
 
 
 class Reference(NamedTuple):
@@ -17,7 +19,14 @@ class Reference(NamedTuple):
 @dataclass(frozen=True)
 class Symbols:
     references: tuple[Reference, ...] = ()
-    exports: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # name: versions, or ""
+    read_exports: Callable[[], Exports] = dict  # put off again: they are most of the table
+
+    @cached_property
+    def exports(self) -> Exports:
+        try:
+            return self.read_exports()
+        except ValueError:  # a name outside its table
+            return {}
 
 
 @dataclass(frozen=True)

@@ -87,16 +87,24 @@ def _read_symbols(path: Path) -> Symbols:
         indexes = tables.first(_VERSYM)
         defined = dict(_defined_versions(tables.first(_VERDEF), strings))
         wanted = dict(_wanted_versions(tables.first(_VERNEED), strings))
-    references = []
-    exports: dict[str, tuple[str, ...]] = {}
-    versions = struct.iter_unpack("<H", indexes) if indexes else repeat((0,))
-    symbols = struct.iter_unpack("<IBxH16x", entries)
-    for (name, info, section), (index,) in zip(symbols, versions, strict=False):
-        symbol, binding = _text(strings, name), info >> 4
-        if section and binding:
-            exports[symbol] = (*exports.get(symbol, ()), defined.get(index & 0x7FFF, ""))
-        elif binding == _GLOBAL_BINDING:  # a weak reference may stay unbound
-            references.append(Reference(symbol, *wanted.get(index & 0x7FFF, ())))
+
+    def rows() -> Iterator[tuple[tuple[int, int, int], tuple[int]]]:
+        versions = struct.iter_unpack("<H", indexes) if indexes else repeat((0,))
+        return zip(struct.iter_unpack("<IBxH16x", entries), versions, strict=False)
+
+    def exports() -> dict[str, tuple[str, ...]]:
+        found: dict[str, tuple[str, ...]] = {}
+        for (name, info, section), (index,) in rows():
+            if section and info >> 4:
+                symbol = _text(strings, name)
+                found[symbol] = (*found.get(symbol, ()), defined.get(index & 0x7FFF, ""))
+        return found
+
+    references = (
+        Reference(_text(strings, name), *wanted.get(index & 0x7FFF, ()))
+        for (name, info, section), (index,) in rows()
+        if not section and info >> 4 == _GLOBAL_BINDING  # a weak reference may stay unbound
+    )
     return Symbols(tuple(references), exports)
 
 

@@ -64,10 +64,10 @@ class Loader:
             self._shared += opened.libraries
         return opened
 
-    def unbound(self, library: Library, opened: Opened) -> Iterator[Reference]:
-        """The library's references that nothing in its scope satisfies."""
+    def unbound(self, references: Iterable[Reference], opened: Opened) -> Iterator[Reference]:
+        """Those of a library's references that nothing in its scope satisfies."""
         scope = [each.binary for each in dict.fromkeys([*opened.libraries, *self._shared])]
-        for reference in library.binary.symbols.references:
+        for reference in references:
             named = self.loaded(reference.library)
             if reference.library and not named:
                 continue  # a missing or built-in library: no symbol of it can be judged

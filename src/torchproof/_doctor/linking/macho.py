@@ -81,7 +81,7 @@ def _read_symbols(path: Path, start: int, table: bytes, libraries: tuple[str, ..
             exports[symbol] = ("",)
         elif not description & _WEAK_REFERENCE:
             references.append(Reference(symbol, library=by_ordinal.get(description >> 8, "")))
-    return Symbols(tuple(references), exports)
+    return Symbols(tuple(references), lambda: exports)
 
 
 def _text(data: bytes, offset: int) -> str:

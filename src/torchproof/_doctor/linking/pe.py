@@ -34,7 +34,7 @@ def _read_symbols(path: Path, references: tuple[Reference, ...]) -> Symbols:
     with _parse(path, "EXPORT") as image:
         table = getattr(image, "DIRECTORY_ENTRY_EXPORT", None)
         names = [_text(each.name) for each in (table.symbols if table else ()) if each.name]
-    return Symbols(references, dict.fromkeys(names, ("",)))
+    return Symbols(references, lambda: dict.fromkeys(names, ("",)))
 
 
 def _parse(path: Path, table: str) -> Any:
