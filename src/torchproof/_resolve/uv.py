@@ -1,5 +1,6 @@
 """The default locker. uv resolves for any OS and any past date."""
 
+import os
 import re
 import sys
 import tempfile
@@ -76,6 +77,8 @@ class UvLocker:
         indexes = (*settings.pypi_urls(self._mirrors), *needs.extra_indexes)
         secret = private.has_token((*indexes, *needs.find_links, *needs.requirements))
         variables["UV_CACHE_DIR"] = str(private.cache_for("uv", secret))
+        # Several of these run at once, and a burst of lookups makes resolvers drop some for 5 s.
+        variables["UV_CONCURRENT_DOWNLOADS"] = os.environ.get("UV_CONCURRENT_DOWNLOADS", "8")
         return run_uv(arguments, indexes=indexes, cwd=folder, variables=variables)
 
 

@@ -1,4 +1,4 @@
-"""Builds and probes cells on this machine, downloading the next while one is probed."""
+"""Builds and probes cells on this machine, downloading the next ones while one is probed."""
 
 import contextlib
 import logging
@@ -13,6 +13,7 @@ from torchproof._run.cell_job import CellJob, Record, probe_cell
 from torchproof._store.store import Store
 from torchproof._system import disk, process
 
+_AHEAD = 2  # cells that are built, one at a time, while another is probed
 _ALIKE_BYTES = 10**9  # locks of about one size keep their order, and so share their packages
 
 log = logging.getLogger(__name__)
@@ -22,10 +23,15 @@ def run_here(jobs: Sequence[CellJob], store: Store, host: Host, finished: Record
     # The largest take longest to probe, and first they do so while the others download.
     jobs = sorted(jobs, key=lambda job: -(job.lock.size // _ALIKE_BYTES))
     leases = [contextlib.ExitStack() for _ in jobs]
-    builds: dict[int, Future[Environment]] = {}
+    builds: dict[int, Future[Environment | None]] = {}
 
     def build(number: int) -> Environment:
         return leases[number].enter_context(store.lease(jobs[number].lock))
+
+    def build_ahead(number: int, before: Future[Environment | None] | None) -> Environment | None:
+        """Never with space that an earlier cell is still waiting for."""
+        in_turn = before is None or before.exception() or before.result()
+        return build(number) if in_turn and store.fits_beside(jobs[number].lock) else None
 
     # The pool ends first, so no build is still going when the leases are given back.
     with contextlib.ExitStack() as all_leases, process.pool(1) as builder:
@@ -33,18 +39,25 @@ def run_here(jobs: Sequence[CellJob], store: Store, host: Host, finished: Record
             all_leases.push(lease)
         for number, job in enumerate(jobs):
             try:
-                environment = builds.pop(number).result() if number in builds else build(number)
-                if number and jobs[number - 1].users_checks and not store.is_intact(environment):
+                early = builds.pop(number).result() if number in builds else None
+                environment = early or build(number)
+                exposed = early and any(each.users_checks for each in jobs[:number][-_AHEAD:])
+                if exposed and not store.is_intact(environment):
                     leases[number].close()
                     environment = build(number)
-                if number + 1 < len(jobs) and store.fits_beside(jobs[number + 1].lock):
-                    builds[number + 1] = builder.submit(build, number + 1)
+                for later in range(number + 1, len(jobs))[:_AHEAD]:
+                    if later not in builds or _was_put_off(builds[later]):
+                        builds[later] = builder.submit(build_ahead, later, builds.get(later - 1))
                 log.info("probing %s (%d of %d)", job.lock.cell.id, number + 1, len(jobs))
                 result = _probe(job, environment, store, host)
             except (ToolError, OSError) as error:
                 result = job.not_done(error)
             finished(host, result)
             leases[number].close()
+
+
+def _was_put_off(build: Future[Environment | None]) -> bool:
+    return build.done() and not build.exception() and build.result() is None
 
 
 def _probe(job: CellJob, environment: Environment, store: Store, host: Host) -> CellResult:
