@@ -24,7 +24,6 @@ class Packages:
         self._listed += [_listed(each, sys.prefix, f'"({_LIBRARY})"') for each in records]
         self._real = [set(map(os.path.realpath, paths)) for paths in self._listed]
         self._folders = [os.path.realpath(f) for f in [*sites, *([sys.prefix] if records else [])]]
-        self.is_conda = bool(records)
 
     def beside(self, library: str) -> Dict[str, str]:
         """The libraries that came with this one, as paths by name. They may be gone."""
@@ -43,7 +42,9 @@ class Packages:
         return soname(library) in map(soname, copies)
 
     def torch_requires_cuda(self) -> bool:
-        """Whether its wheel names NVIDIA's packages."""
+        """Whether it is conda's, or a wheel that names NVIDIA's packages."""
+        if _files(sys.prefix, ["conda-meta/pytorch-[0-9]*.json"]):
+            return True
         texts = map(_text, _files(self._home, ["torch-*.dist-info/METADATA"]))
         return any(re.search(r"(?m)^Requires-Dist: (nvidia-|cuda-toolkit)", text) for text in texts)
 

@@ -33,7 +33,7 @@ def _operate(torch: Any, report: Report) -> List[str]:
     os.environ["USE_PYTORCH_KERNEL_CACHE"] = "0"  # an earlier run's kernel would hide a lost NVRTC
     gpus = usable_gpus(torch)
     if not gpus:
-        return ["no GPU, so nothing was computed with them"]
+        return ["no GPU, so nothing was computed"]
     errors, left_out = report.details.setdefault("largest_error", {}), []
     for device in {capability(torch, gpu): gpu for gpu in reversed(gpus)}.values():
         select(torch, device)
@@ -55,7 +55,7 @@ def _operate(torch: Any, report: Report) -> List[str]:
 def _examine(torch: Any, report: Report, early: List[str]) -> List[str]:
     late = LateLibraries(torch, report)
     borrowed = late.borrowed()
-    report.details["libraries"] = late.names(early)
+    report.details["libraries"] = sorted(map(os.path.basename, late.needed.difference(early)))
     troubles = {"missing": late.missing, "broken": late.broken, "borrowed": borrowed}
     report.details.update({kind: found for kind, found in troubles.items() if found})
     callers = {name: os.path.basename(path) for name, path in late.missing.items()}
@@ -65,9 +65,11 @@ def _examine(torch: Any, report: Report, early: List[str]) -> List[str]:
         *(f"the environment lacks {name}, and borrows {borrowed[name]}" for name in borrowed),
     ]
     require(not faults, "; ".join(faults))
-    skip_unless(late.found or report.gpus_used, "no GPU, and no library that is loaded late")
+    skip_unless(
+        late.needed or report.gpus_used, "no GPU, and none of this build's libraries was found"
+    )
     remarks = {
-        "found and not bound, for lack of a driver: {}": late.need_the_driver,
+        "not bound, for lack of a driver or of its newer calls: {}": late.need_the_driver,
         "from outside the environment: {}": late.outsiders(),
     }
     unbound = ["on Windows they are found, and not bound"] if sys.platform == "win32" else []

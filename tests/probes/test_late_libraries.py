@@ -116,6 +116,20 @@ def test_one_that_only_the_system_has_is_borrowed(env, name):
     )
 
 
+def test_a_driver_that_lacks_a_newer_call_is_no_fault_of_the_lock(env, tmp_path):
+    (tmp_path / "libcuda.so.1").write_bytes(library("libcuda.so.1"))
+    needs = (("libcuda.so.1", library("libcuda.so.1")),)
+    newer = library("libcaffe2_nvrtc.so", calls=("cuTensorMapEncodeTiled",), needs=needs)
+    (env.site / "torch/lib/libcaffe2_nvrtc.so").write_bytes(newer)
+    result = check(env, LD_LIBRARY_PATH=str(tmp_path))
+    assert (result.outcome, "newer calls: libcaffe2_nvrtc.so" in result.reason) == ("pass", True)
+
+
+def test_a_library_that_torch_does_not_need_is_not_borrowed(env, tmp_path):
+    (tmp_path / "libnccl.so.2").write_bytes(library("libnccl.so.2"))
+    assert check(env, LD_PRELOAD=str(tmp_path / "libnccl.so.2")).outcome == "pass"
+
+
 def test_a_package_that_was_never_installed_is_borrowed_too(env):
     variables = move_to_a_toolkit(env, "libcusolver.so.11")
     result = check(env.remove("nvidia_cusolver*"), **variables)
@@ -132,5 +146,7 @@ def test_a_copy_that_merely_hides_the_environments_own_is_no_fault_of_the_lock(e
 
 def test_a_build_for_the_systems_toolkit_borrows_nothing(tmp_path):
     env = Miniature.create(tmp_path / "own build", *packages(requires=()))
+    (env.root / "conda-meta").mkdir()
+    (env.root / "conda-meta/libcurl-8.0-0.json").write_text("{}")
     variables = move_to_a_toolkit(env, "libcusolver.so.11")
     assert check(env.remove("nvidia_cusolver*"), **variables).outcome == "pass"
