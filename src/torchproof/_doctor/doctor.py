@@ -24,6 +24,7 @@ from torchproof._model.result import (
 from torchproof._probing.host import detect_host
 from torchproof._probing.running import probe_variables, run_probes
 from torchproof._probing.selection import select_probes
+from torchproof._probing.standalone.attempt import scratch_folder
 
 _INTERPRETERS = ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe")
 _REMEDY = "Give --python an interpreter, or the folder of a venv or conda environment."
@@ -60,11 +61,19 @@ def doctor(python: str | None, probe_names: Sequence[str] | None) -> Checkup:
     host, variables = detect_host(), probe_variables(environment, scrub=False)
     subject = Subject(environment, host, variables)
     log.info("examining %s (Python %s)", environment.python, subject.interpreter.version)
-    if subject.interpreter.torch:
-        subject.results = run_probes(
-            probes, environment, host, variables=variables, on_result=_progress, private_paths=True
-        )
-    examination = examine(subject, read_resources())
+    with scratch_folder() as bytecode:
+        if subject.interpreter.torch:
+            subject.results = run_probes(
+                probes,
+                environment,
+                host,
+                variables={**variables, "TORCHPROOF_BYTECODE": str(bytecode)},
+                on_result=_progress,
+                private_paths=True,
+            )
+        if any(bytecode.iterdir()):  # torch had none, and the probes have compiled it
+            subject.variables = {**variables, "PYTHONPYCACHEPREFIX": str(bytecode)}
+        examination = examine(subject, read_resources())
     usual = [probe.name for probe in select_probes(None, Path.cwd())]
     ran = evidence_of(subject.results)
     return Checkup(

@@ -51,7 +51,15 @@ def cuda_library(filename: str) -> CudaLibrary | None:
 
 
 def cuda_library_exporting(symbol: str) -> CudaLibrary | None:
-    return next((each for each in rules().library if re.match(each.symbol, symbol)), None)
+    found = _exporters().match(symbol)
+    return rules().library[int(str(found.lastgroup)[1:])] if found else None
+
+
+@cache
+def _exporters() -> re.Pattern[str]:
+    """One pattern for all, since torch's libraries ask for ten thousand symbols."""
+    libraries = enumerate(rules().library)
+    return re.compile("|".join(f"(?P<n{number}>{each.symbol})" for number, each in libraries))
 
 
 def is_torch_library(filename: str) -> bool:

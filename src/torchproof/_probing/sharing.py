@@ -15,14 +15,24 @@ from torchproof._system import process
 
 _MOST_AT_ONCE = 16
 _BYTES_A_PROBE = 2**30
+_BYTES_A_CELL = 6 * 2**30
 _POLL_SECONDS = 0.5
 
 
 def at_once() -> int:
-    cores = os.cpu_count() or 1
+    return min(_cores(), psutil.virtual_memory().available // _BYTES_A_PROBE, _MOST_AT_ONCE)
+
+
+def cells_at_once() -> int:
+    """One cell leaves cores idle: its import runs alone, and its DataLoader probe outlasts all."""
+    roomy = psutil.virtual_memory().available >= 2 * _BYTES_A_CELL
+    return 2 if roomy and _cores() > 1 else 1
+
+
+def _cores() -> int:
     if sys.platform == "linux":
-        cores = len(os.sched_getaffinity(0))  # a scheduler may have given us fewer
-    return min(cores, psutil.virtual_memory().available // _BYTES_A_PROBE, _MOST_AT_ONCE)
+        return len(os.sched_getaffinity(0))  # a scheduler may have given us fewer
+    return os.cpu_count() or 1
 
 
 @contextlib.contextmanager

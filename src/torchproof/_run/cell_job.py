@@ -4,6 +4,7 @@ import dataclasses
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -166,7 +167,7 @@ def _probe(
                 variables=probe_variables(where, scrub=True),
                 timeout=job.timeout,
                 exchange=job.exchange,
-                on_result=_show_progress,
+                on_result=partial(_show_progress, job.lock.cell),
                 cell=True,
             )
         )
@@ -196,11 +197,7 @@ def _own_places() -> dict[Path, str]:
     return {Path.cwd(): "<project>", cache_dir(): "<cache>"}
 
 
-def _show_progress(probe: ProbeResult) -> None:
+def _show_progress(cell: Cell, probe: ProbeResult) -> None:
     if probe.outcome != "skipped" or probe.defect:
-        log.info(
-            "  %-7s %s (%.1f s)",
-            "defect" if probe.defect else probe.outcome,
-            probe.name,
-            probe.seconds,
-        )
+        outcome = "defect" if probe.defect else probe.outcome
+        log.info("  %-7s %s (%.1f s) in %s", outcome, probe.name, probe.seconds, cell.id)

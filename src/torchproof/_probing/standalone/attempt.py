@@ -153,7 +153,7 @@ def _variables(folder: Path, probe: Probe, bench: Bench, timeout: float) -> dict
         variables.setdefault("OMP_WAIT_POLICY", "PASSIVE")
         variables["TORCHPROOF_RESULT"] = str(folder / "result.json")
         variables["TORCHPROOF_TIMEOUT"] = str(timeout)
-        variables["TORCHPROOF_BYTECODE"] = str(bench.scratch / "bytecode")
+        variables.setdefault("TORCHPROOF_BYTECODE", str(bench.scratch / "bytecode"))
     hooked = {}
     if bench.python.suffix.lower() == ".exe":
         # Windows has no signal that asks for a stack, so each Python sets an alarm of its own.
