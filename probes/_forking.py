@@ -33,7 +33,7 @@ def leave_a_copy(address: str) -> None:
         try:
             listener.bind(address)
             listener.listen()
-            if os.fork():
+            if not _detached_fork():
                 return
         except OSError:
             return
@@ -55,9 +55,20 @@ def _is_safe_to_fork() -> bool:
     return True
 
 
+def _detached_fork() -> bool:
+    """True in the copy. The original waits until that has left its group, which ends with it."""
+    reading, writing = os.pipe()
+    is_copy = not os.fork()
+    if is_copy:
+        os.setsid()
+    os.close(writing)
+    os.read(reading, 1)
+    os.close(reading)
+    return is_copy
+
+
 def _serve(listener: socket.socket) -> Dict[str, Any]:
     """Returns only in a process that is to be a probe."""
-    os.setsid()
     _print_to(os.open(os.devnull, os.O_WRONLY))
     # Or each copy's collector would touch, and so copy, all of torch's objects.
     getattr(gc, "freeze", bool)()

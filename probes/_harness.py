@@ -15,7 +15,7 @@ import sys
 import tempfile
 import time
 import traceback
-from typing import Any, Callable, Dict, Iterable, Iterator, Optional, Tuple
+from typing import Any, Callable, Dict, Iterable, Iterator, NoReturn, Optional, Tuple
 
 # Raised by a line of ours, these mean that the probe is wrong, or doesn't know this torch.
 _OUR_MISTAKES = (AttributeError, KeyError, NameError, TypeError)
@@ -75,6 +75,12 @@ def require(condition: object, reason: str) -> None:
 def skip_unless(condition: object, reason: str) -> None:
     if not condition:
         raise OutcomeError("skipped", reason)
+
+
+def skip_for_memory(report: Report, reason: str) -> NoReturn:
+    """torchproof tries such a probe again alone, since another may have had the GPU's memory."""
+    report.details["short_of_memory"] = True
+    raise OutcomeError("skipped", reason)
 
 
 @contextlib.contextmanager

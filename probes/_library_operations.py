@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import re
 from typing import Any, Callable, Dict, List, NamedTuple
 
 from _harness import release
@@ -105,7 +106,7 @@ def _attention(torch: Any, backend: str, device: str) -> Any:
         with _only(torch, backend):
             return attend(*[each.to(device).to(torch.float16) for each in inputs]).float()
     except RuntimeError as error:
-        if "No available kernel" in str(error) or "No viable backend" in str(error):
+        if re.search("No available kernel|No viable backend|not compiled with", str(error)):
             raise NotForThisGpuError from None
         raise
 

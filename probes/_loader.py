@@ -15,6 +15,8 @@ _NEEDED = 1  # a tag of elf(5)
 
 def bind(library: str) -> str:
     """Loads it and resolves every symbol. Gives its path, or raises the loader's OSError."""
+    if os.path.isabs(library) and _is_cut_off(library):  # the loader would die of SIGBUS
+        raise OSError(f"{library} is cut off, or is no library")
     return _path_of(ctypes.CDLL(library, os.RTLD_NOW))
 
 
@@ -47,6 +49,16 @@ def names_needed(library: str) -> List[str]:
     strings, entries = _section(library, b".dynstr"), _section(library, b".dynamic")
     starts = [value for tag, value in struct.iter_unpack("<qQ", entries) if tag == _NEEDED]
     return [os.fsdecode(strings[start : strings.index(0, start)]) for start in starts]
+
+
+def _is_cut_off(library: str) -> bool:
+    """The table of sections is the last thing that a linker writes."""
+    with open(library, "rb") as file:
+        header = file.read(64)
+    if len(header) < 64 or not header.startswith(b"\x7fELF"):
+        return True
+    start, count = struct.unpack("<40xQ12xH2x", header)
+    return bool(start + 64 * count > os.path.getsize(library))
 
 
 def _section(library: str, wanted: bytes) -> bytes:

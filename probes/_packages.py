@@ -14,16 +14,19 @@ _CONDA_PACKAGES = ("pytorch-*", "libtorch-*", "cud*", "libcu*", "libnv*", "nccl-
 class Packages:
     def __init__(self, torch: Any) -> None:
         self._home = os.path.dirname(os.path.dirname(os.path.abspath(torch.__file__)))
-        sites = {self._home, *(entry for entry in sys.path if entry.endswith("-packages"))}
-        self._listed: List[Set[str]] = [
-            _listed(record, site, f"(?m)^({_LIBRARY}),")
-            for site in sites
-            for record in _files(site, [f"{name}.dist-info/RECORD" for name in _WHEELS])
-        ]
-        records = _files(sys.prefix, [f"conda-meta/{name}.json" for name in _CONDA_PACKAGES])
-        self._listed += [_listed(each, sys.prefix, f'"({_LIBRARY})"') for each in records]
+        wheels = [f"{name}.dist-info/RECORD" for name in _WHEELS]
+        conda = [f"conda-meta/{name}.json" for name in _CONDA_PACKAGES]
+        # torch looks for NVIDIA's wheels along the whole path, and a venv may lie over conda.
+        places = [(site, wheels, f"(?m)^({_LIBRARY}),") for site in {self._home, *sys.path}]
+        places += [(prefix, conda, f'"({_LIBRARY})"') for prefix in _prefixes()]
+        self._listed: List[Set[str]] = []
+        folders = {self._home, *(entry for entry in sys.path if entry.endswith("-packages"))}
+        for root, names, pattern in places:
+            for record in _files(root, names):
+                self._listed.append(_listed(record, os.path.abspath(root), pattern))
+                folders.add(root)
         self._real = [set(map(os.path.realpath, paths)) for paths in self._listed]
-        self._folders = [os.path.realpath(f) for f in [*sites, *([sys.prefix] if records else [])]]
+        self._folders = list(map(os.path.realpath, folders))
 
     def beside(self, library: str) -> Dict[str, str]:
         """The libraries that came with this one, as paths by name. They may be gone."""
@@ -43,10 +46,15 @@ class Packages:
 
     def torch_requires_cuda(self) -> bool:
         """Whether it is conda's, or a wheel that names NVIDIA's packages."""
-        if _files(sys.prefix, ["conda-meta/pytorch-[0-9]*.json"]):
+        homes = (prefix for prefix in _prefixes() if self._home.startswith(prefix + os.sep))
+        if any(_files(prefix, ["conda-meta/pytorch-[0-9]*.json"]) for prefix in homes):
             return True
         texts = map(_text, _files(self._home, ["torch-*.dist-info/METADATA"]))
         return any(re.search(r"(?m)^Requires-Dist: (nvidia-|cuda-toolkit)", text) for text in texts)
+
+
+def _prefixes() -> Set[str]:
+    return {sys.prefix, sys.base_prefix}
 
 
 def _files(folder: str, patterns: List[str]) -> List[str]:

@@ -4,6 +4,7 @@ With a GPU, an operation goes through each, and is compared with the CPU's resul
 """
 
 import os
+import re
 import sys
 from typing import Any, List
 
@@ -43,11 +44,15 @@ def _operate(torch: Any, report: Report) -> List[str]:
             report.step(f"{name} on {device}")
             try:
                 actual = operation.on(device).cpu()
+                report.gpus_used = 1
+                error = require_close(actual, expected, operation.tolerance, report.current)
             except NotForThisGpuError:
                 left_out.append(report.current)
                 continue
-            report.gpus_used = 1
-            error = require_close(actual, expected, operation.tolerance, report.current)
+            except Exception as failure:
+                if not re.search("out of memory|ALLOC_FAILED", str(failure)):
+                    report.details["failed_operation"] = name
+                raise
             errors[name] = max(errors.get(name, 0.0), round(error, 7))
     return [f"left out {', '.join(left_out)}: no kernel for that GPU"] if left_out else []
 

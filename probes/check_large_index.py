@@ -4,10 +4,20 @@ Such an index wraps around to just under 2**31 elements before its tensor. So th
 in front as a guard, and a stray read or write is seen without ever being an illegal access.
 """
 
+import re
 from typing import Any, Callable, Dict, List
 
 from _gpus import needed_gpus, select
-from _harness import OutcomeError, Report, describe, main, release, require, skip_unless
+from _harness import (
+    OutcomeError,
+    Report,
+    describe,
+    main,
+    release,
+    require,
+    skip_for_memory,
+    skip_unless,
+)
 
 # A caption loss, samples by vocabulary by tokens. Sample 571 straddles 2**31.
 SAMPLES, CLASSES, TOKENS = 576, 49408, 76
@@ -19,6 +29,7 @@ PIECE = 2**26  # taken at a time, so that it is the loss that is tested, and not
 # Their forward kernel overflows and asserts that it didn't, which no guard can make harmless.
 # Source: `input_index >= 0` in aten/src/ATen/native/cuda/NLLLoss2d.cu.
 ASSERTS_FROM, ASSERTS_BEFORE = (1, 13), (2, 3)
+OF_THE_SIZE = re.compile(r"32.?[Bb]it|INT_MAX|too large|illegal memory access|device-side assert")
 
 
 class Guarded:
@@ -97,7 +108,10 @@ def _defect(report: Report, large: Guarded, passes: List[str]) -> str:
         try:
             wrong = PASSES[name](large)
         except RuntimeError as error:
-            skip_unless("out of memory" not in str(error), "the GPU ran out of memory")
+            if "out of memory" in str(error):
+                skip_for_memory(report, "the GPU ran out of memory")
+            if not OF_THE_SIZE.search(str(error)):
+                raise  # such as an ECC error, which is no defect of the build
             found.append(f"the {name} pass raises {describe(error).splitlines()[0]}")
             break
         found += [f"the {name} pass {wrong}"] if wrong else []
@@ -125,7 +139,7 @@ def _allocate(torch: Any, report: Report, gpus: List[str]) -> Guarded:
         except RuntimeError as error:
             if "out of memory" not in str(error):  # else another program has it
                 raise
-    raise OutcomeError("skipped", f"needs {needed / 2**30:.1f} GiB of free GPU memory")
+    skip_for_memory(report, f"needs {needed / 2**30:.1f} GiB of free GPU memory")
 
 
 if __name__ == "__main__":
