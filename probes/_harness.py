@@ -15,7 +15,7 @@ import sys
 import tempfile
 import time
 import traceback
-from typing import Any, Callable, Dict, Iterable, Iterator, NoReturn, Optional, Tuple
+from typing import Any, Callable, Dict, Iterable, Iterator, Optional, Tuple
 
 # Raised by a line of ours, these mean that the probe is wrong, or doesn't know this torch.
 _OUR_MISTAKES = (AttributeError, KeyError, NameError, TypeError)
@@ -77,10 +77,10 @@ def skip_unless(condition: object, reason: str) -> None:
         raise OutcomeError("skipped", reason)
 
 
-def skip_for_memory(report: Report, reason: str) -> NoReturn:
-    """torchproof tries such a probe again alone, since another may have had the GPU's memory."""
+def short_of_memory(report: Report, reason: str) -> OutcomeError:
+    """A skip that torchproof tries again alone, since another probe may have had the memory."""
     report.details["short_of_memory"] = True
-    raise OutcomeError("skipped", reason)
+    return OutcomeError("skipped", reason)
 
 
 @contextlib.contextmanager

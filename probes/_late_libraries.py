@@ -12,7 +12,7 @@ from typing import Any, Dict, List, Set
 
 from _harness import Report
 from _libraries import mapped_files
-from _loader import bind, loaded_as, names_in_constants, names_needed, search_path
+from _loader import bind, is_cut_off, loaded_as, names_in_constants, names_needed, search_path
 from _packages import Packages, soname
 
 _TOOLKIT = re.compile(
@@ -38,6 +38,7 @@ class LateLibraries:
         self._opened: Set[str] = set()
         self.needed: Set[str] = set()  # the real path of each that torch can't do without
         self.missing: Dict[str, str] = {}  # by name, the file that asks for each
+        self.cut_off: Dict[str, str] = {}  # by path, the file that asks for each
         self.broken: Dict[str, str] = {}  # the loader's error, by path
         self.need_the_driver: List[str] = []
         self._brings_cuda = self._packages.torch_requires_cuda()
@@ -86,6 +87,9 @@ class LateLibraries:
         self._report.step(f"bind {name}")
         places = [os.path.join(folder, name) for folder in [*search_path(caller), beside]]
         path = loaded_as(name) or next(filter(os.path.exists, places), name)
+        if os.path.isabs(path) and is_cut_off(path):
+            self.cut_off[path] = caller
+            return
         try:
             caller = path = bind(path)
         except OSError as error:

@@ -15,8 +15,6 @@ _NEEDED = 1  # a tag of elf(5)
 
 def bind(library: str) -> str:
     """Loads it and resolves every symbol. Gives its path, or raises the loader's OSError."""
-    if os.path.isabs(library) and _is_cut_off(library):  # the loader would die of SIGBUS
-        raise OSError(f"{library} is cut off, or is no library")
     return _path_of(ctypes.CDLL(library, os.RTLD_NOW))
 
 
@@ -51,8 +49,8 @@ def names_needed(library: str) -> List[str]:
     return [os.fsdecode(strings[start : strings.index(0, start)]) for start in starts]
 
 
-def _is_cut_off(library: str) -> bool:
-    """The table of sections is the last thing that a linker writes."""
+def is_cut_off(library: str) -> bool:
+    """Loading such a file can end in SIGBUS. A linker writes the table of sections last."""
     with open(library, "rb") as file:
         header = file.read(64)
     if len(header) < 64 or not header.startswith(b"\x7fELF"):

@@ -61,11 +61,13 @@ def _examine(torch: Any, report: Report, early: List[str]) -> List[str]:
     late = LateLibraries(torch, report)
     borrowed = late.borrowed()
     report.details["libraries"] = sorted(map(os.path.basename, late.needed.difference(early)))
-    troubles = {"missing": late.missing, "broken": late.broken, "borrowed": borrowed}
+    troubles = {"missing": late.missing, "cut_off": late.cut_off, "broken": late.broken}
+    troubles["borrowed"] = borrowed
     report.details.update({kind: found for kind, found in troubles.items() if found})
     callers = {name: os.path.basename(path) for name, path in late.missing.items()}
     faults = [
         *(f"{name} is missing, and {callers[name]} needs it" for name in late.missing),
+        *(f"{path} is cut off, or is no library" for path in late.cut_off),
         *late.broken.values(),
         *(f"the environment lacks {name}, and borrows {borrowed[name]}" for name in borrowed),
     ]

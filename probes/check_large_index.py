@@ -15,7 +15,7 @@ from _harness import (
     main,
     release,
     require,
-    skip_for_memory,
+    short_of_memory,
     skip_unless,
 )
 
@@ -109,7 +109,7 @@ def _defect(report: Report, large: Guarded, passes: List[str]) -> str:
             wrong = PASSES[name](large)
         except RuntimeError as error:
             if "out of memory" in str(error):
-                skip_for_memory(report, "the GPU ran out of memory")
+                raise short_of_memory(report, "the GPU ran out of memory") from None
             if not OF_THE_SIZE.search(str(error)):
                 raise  # such as an ECC error, which is no defect of the build
             found.append(f"the {name} pass raises {describe(error).splitlines()[0]}")
@@ -139,7 +139,7 @@ def _allocate(torch: Any, report: Report, gpus: List[str]) -> Guarded:
         except RuntimeError as error:
             if "out of memory" not in str(error):  # else another program has it
                 raise
-    skip_for_memory(report, f"needs {needed / 2**30:.1f} GiB of free GPU memory")
+    raise short_of_memory(report, f"needs {needed / 2**30:.1f} GiB of free GPU memory")
 
 
 if __name__ == "__main__":

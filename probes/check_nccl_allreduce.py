@@ -7,7 +7,7 @@ from typing import Any, List
 
 from _collectives import left_out, remark_on
 from _gpus import is_exclusive, needed_gpus
-from _harness import OutcomeError, Report, dotted, main, skip_for_memory, skip_unless
+from _harness import OutcomeError, Report, dotted, main, short_of_memory, skip_unless
 from _nccl import compiled_version, loaded_version, need_nccl
 from _ranks import HangError, patience, run_ranks
 
@@ -53,7 +53,8 @@ def _on_one_card(torch: Any, report: Report, gpu: str) -> None:
         run_ranks("nccl", [gpu, gpu], patience(attempts=1), **AS_TWO_HOSTS)
     except OutcomeError as error:
         if "out of memory" in error.reason:
-            skip_for_memory(report, "needs 2 GPUs: this one has too little free memory for two")
+            reason = "needs 2 GPUs: this one has too little free memory for two ranks"
+            raise short_of_memory(report, reason) from None
         raise
     report.gpus_used = 1
     report.details["transport"] = "sockets"

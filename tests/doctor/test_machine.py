@@ -11,8 +11,10 @@ from torchproof._doctor.rules import rules
 from torchproof._knowledge.faults import kinds
 from torchproof._model.host import Gpu
 from torchproof._model.result import ProbeResult
+from torchproof._model.table import Check
 from torchproof._probing import host as detection
 from torchproof._probing.standalone.machine import Card, Listing
+from torchproof._table.blame import unsuited_part
 
 A100, H100 = Gpu("NVIDIA A100", "8.0"), Gpu("NVIDIA H100", "9.0")
 A6000 = Gpu("NVIDIA RTX A6000", None)
@@ -65,6 +67,14 @@ def test_a_variable_that_names_no_card_is_a_finding(env, tmp_path, monkeypatch):
     assert env.examine(CUDA_VISIBLE_DEVICES="", **machine(tmp_path)).findings == ()
     partly = env.examine(CUDA_VISIBLE_DEVICES="0,3", **machine(tmp_path, A100))
     assert (partly.findings, "there is no GPU 3" in partly.notes[0]) == ((), True)
+
+
+def test_an_operation_that_fails_on_whole_libraries_counts_only_for_that_gpu(env, tmp_path):
+    options, details = machine(tmp_path, A100), {"failed_operation": "FFT"}
+    failed = ProbeResult("cuda-libraries", "fail", 1, "CUFFT_INTERNAL_ERROR", details=details)
+    found = env.only("gpu-library-failed", results=[failed], **options)
+    checks = [Check(failed.name, "fail", failed.reason)]
+    assert unsuited_part(checks, [found], options["host"], None) == "gpu"
 
 
 def test_a_rocm_build_is_not_called_a_cpu_build(env, tmp_path):

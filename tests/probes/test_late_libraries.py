@@ -1,5 +1,7 @@
 """`cuda-libraries` with no GPU, on a torch of a few lines of C and the real loader."""
 
+import os
+
 import pytest
 
 from support.fake_torch import probe_one
@@ -94,6 +96,22 @@ def test_any_one_that_is_gone_is_caught_and_can_be_brought_back(env, name):
     assert name in found.summary
     package = "torch" if "torch" in LATE[name] else f"nvidia-{LATE[name].split('/')[1]}-cu12"
     assert f"{package}==" in found.command
+
+
+@pytest.mark.parametrize("size", [0, 5000])
+def test_one_that_is_cut_off_can_be_brought_back_too(env, size):
+    os.truncate(env.site / "nvidia/nvrtc/lib/libnvrtc-builtins.so.12.1", size)
+    found = env.only("missing-library", results=[check(env)])
+    assert ("is cut off" in found.evidence, "nvidia-nvrtc-cu12==" in found.command) == (True, True)
+
+
+def test_nvidias_packages_may_lie_anywhere_on_the_path(env, tmp_path):
+    (layer := tmp_path / "layer").mkdir()
+    for path in list(env.site.glob("nvidia*")):
+        path.rename(layer / path.name)
+    folders = os.pathsep.join(map(str, layer.glob("nvidia/*/lib")))
+    result = check(env, PYTHONPATH=str(layer), LD_LIBRARY_PATH=folders)
+    assert (result.outcome, "outside" in result.reason) == ("pass", False)
 
 
 def test_one_that_lacks_a_symbol_does_not_bind(env):

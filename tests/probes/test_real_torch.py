@@ -107,6 +107,7 @@ def test_a_wrong_answer_fails(name, real_torch, tmp_path):
     result = probe_one(name, extra, environment=real_torch, gpus=gpus)
     assert result.outcome == "fail", result
     assert reason in result.reason
+    assert ("failed_operation" in result.details) == (name == "cuda-libraries")
 
 
 @pytest.mark.parametrize(
@@ -164,6 +165,20 @@ def test_an_index_that_wraps_is_a_defect_and_no_verdict(version, found, real_tor
     result = probe_one("large-index", extra, environment=real_torch, gpus=1)
     assert (result.outcome, result.gpus_used) == ("skipped", 1), result
     assert result.defect.endswith(found)
+
+
+def test_a_fault_of_the_card_is_no_defect_of_the_build(real_torch, tmp_path):
+    code = """
+        real = torch.ops.aten.nll_loss2d_backward
+        def backward(*arguments, grad_input):
+            if grad_input.size(1) > 4:
+                raise RuntimeError("CUDA error: uncorrectable ECC error encountered")
+            real(*arguments, grad_input=grad_input)
+        torch.ops.aten.nll_loss2d_backward = backward
+    """
+    extra = after_import(tmp_path, pretend_gpus(1), code)
+    result = probe_one("large-index", extra, environment=real_torch, gpus=1)
+    assert (result.defect, "ECC" in result.reason) == ("", True)
 
 
 @pytest.mark.parametrize(

@@ -109,12 +109,18 @@ def test_what_goes_wrong_is_one_probes_alone(run, code, outcome, reason):
 @pytest.mark.parametrize(
     ("code", "first"), [("os.abort()", "crash"), ("require(False, 'wrong')", "fail")]
 )
-def test_a_failure_in_company_is_repeated_alone_and_not_hidden(run, code, first):
+def test_a_failure_first_try_is_repeated_alone_and_not_hidden(run, code, first):
     results = run({"cublas-load": f"forked and {code}", "nccl-load": "time.sleep(0.5)"})
     again = results["cublas-load"]
     assert (again.outcome, again.details["in_company"]) == ("pass", first)
-    assert f"repeated alone, after it ended in {first} beside others" in again.reason
+    assert f"on a second try, alone and in a new process; first {first}" in again.reason
+    assert ("Fatal Python error" in again.log) == (first == "crash")
     assert again.details["time"][0] > results["nccl-load"].details["time"][1]
+
+
+def test_a_skip_for_lack_of_gpu_memory_is_repeated_alone(run):
+    code = "if forked: raise sys.modules['_harness'].short_of_memory(report, 'too little')"
+    assert run({"large-index": code, "nccl-load": "pass"}, gpus=1)["large-index"].outcome == "pass"
 
 
 def test_losing_the_process_that_forks_costs_only_time(run):

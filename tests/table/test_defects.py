@@ -162,3 +162,9 @@ def test_junit_calls_it_so_and_counts_no_failure():
     root = ElementTree.fromstring(format_junit(runs_of(defect())[0], {}))
     assert (root.get("failures"), root.get("errors")) == ("0", "0")
     assert root.find(".//skipped").get("type") == "known defect"
+
+
+def test_a_pass_of_the_only_direction_that_a_release_allows_withdraws_its_defect():
+    found = replace(defect(version="old"), details={"defect": "astray", "passes": ["backward"]})
+    for passed, stays in ((large_pass("backward"), False), (large_pass("forward"), True)):
+        assert bool(table_of([LOCK], runs_of(found, passed)).cells[0].defects) == stays

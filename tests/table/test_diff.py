@@ -42,6 +42,7 @@ def test_a_built_in_probes_first_verdict_is_a_failure_and_no_regression():
     [change] = compare(old, new)
     assert (change.new, change.summary) == ("fail", "fails numpy, which had no verdict before")
     assert regressions(old, new) == set()
+    assert regressions(old, run(2, result(NEW, probe(), FAIL))) == {NEW.cell.id}
 
 
 def test_a_regression_names_the_probe_and_the_packages():

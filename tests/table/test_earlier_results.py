@@ -142,3 +142,21 @@ BETWEEN = lock(numpy="2.0.1", triton="3.1.0")
 )
 def test_when_it_holds(results, shown):
     assert len(table_after(*results).cells[0].earlier_passes) == shown
+
+
+def test_a_conda_relock_keeps_no_gpu_pass_since_a_rebuild_has_the_same_version():
+    old, new = (lock(source="conda-forge", numpy=version) for version in ("1", "2"))
+    runs = [run(1, result(old, probe("train-step", gpus_used=1)), host=gpu_host("9.0"))]
+    assert table_of([new], runs).cells[0].earlier_passes == []
+
+
+def test_a_second_try_and_a_shared_card_are_not_shown_as_plain_passes():
+    cell, host = lock(), gpu_host("9.0")
+    shaky = probe("dataloader", details={"first_try": "crash"})
+    shared = probe("nccl-allreduce", gpus_used=1, details={"transport": "sockets"})
+    results = [result(cell, shaky, shared), result(cell, probe("dataloader"))]
+    table = table_of([cell], [run(day, r, host=host) for day, r in enumerate(results, start=1)])
+    text = format_markdown(table)
+    assert ("on a second try" in text, "one card, sockets" in text) == (True, True)
+    (choice,) = pick(table, Machine(LINUX)).choices
+    assert "dataloader passed only on a second try, after a crash" in choice.caveats

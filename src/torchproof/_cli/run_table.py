@@ -44,7 +44,7 @@ _COUNTS: dict[Shown, str] = {
     "skipped": "skipped",
 }
 _LOG_LINES = 12
-_NOTEWORTHY = {"changed", "in_company"}  # details for which even a pass is shown
+_NOTEWORTHY = {"changed", "first_try"}  # details for which even a pass is shown
 
 
 def print_run(outcome: "RunOutcome", config: Config) -> None:

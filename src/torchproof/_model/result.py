@@ -43,6 +43,11 @@ class ProbeResult(Struct, frozen=True, omit_defaults=True):
         return check_label(self.name, self.command)
 
     @property
+    def first_try(self) -> str:
+        """How it went wrong, forked or beside other probes, before it passed alone."""
+        return str(self.details.get("first_try", ""))
+
+    @property
     def defect(self) -> str:
         """What it found wrong with torch at an extreme. Such a result is stored as "skipped"."""
         return str(self.details.get("defect", ""))

@@ -57,6 +57,8 @@ class Check(Struct, frozen=True, omit_defaults=True):
     earlier_version: bool = False  # the probe's code has changed since
     defect: str = ""  # the known defect of the build that it found; its outcome is then "skipped"
     passes: tuple[str, ...] = ()  # what a pass of `large-index` checked: "forward", "backward"
+    first_try: str = ""  # the outcome that it had before it passed alone
+    one_card: bool = False  # its ranks shared a GPU, so it tested sockets and no link
 
     @property
     def label(self) -> str:

@@ -118,6 +118,7 @@ def assess(entry: Entry, capability: str, record: TableFacts) -> Fit:
         *_driver_for_gpu(entry, capability),
         *_glibc(entry),
         *(Objection(f"its lock is partial: {reason}", fatal=False) for reason in entry.omitted),
+        *_second_tries(entry),
         *(_defects(entry) if capability != NO_GPU else ()),
     ]
     if evidence in ("locked", "inspected") and (pythons := record.failed_pythons(entry.cell)):
@@ -192,6 +193,12 @@ def _age(passed: Observation | None) -> str:
 
 def _named(probes: Sequence[str]) -> str:
     return ", ".join(probes) if len(probes) <= _MOST_NAMED else f"{len(probes)} probes"
+
+
+def _second_tries(entry: Entry) -> Iterator[Objection]:
+    for check in (check for seen in entry.current for check in seen.checks if check.first_try):
+        text = f"{check.name} passed only on a second try, after a {check.first_try}"
+        yield Objection(text, fatal=False)
 
 
 def _defects(entry: Entry) -> Iterator[Objection]:

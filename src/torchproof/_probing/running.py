@@ -123,7 +123,7 @@ def _built_in_ones(probes: Sequence[Probe], bench: Bench, busy: BusyGpus) -> Gen
         if forks.ready or len(due) > 1:
             for probe, seen in _side_by_side(due, bench, forks):
                 again[probe] = seen
-                if seen.outcome in ("pass", "skipped"):
+                if seen.outcome in ("pass", "skipped") and "short_of_memory" not in seen.details:
                     yield again.pop(probe) or seen
         for probe, first in again.items():
             yield _noting(first, _on_a_free_gpu(probe, bench, busy))
@@ -153,10 +153,11 @@ def _noting(first: Attempted | None, alone: Attempted) -> Attempted:
     """What a probe does alone and in a new process counts. An earlier failure is not hidden."""
     if first is None or first.outcome not in FAILURES or alone.outcome not in ("pass", "skipped"):
         return alone
-    remark = f"repeated alone, after it ended in {first.outcome} beside others: {first.reason}"
+    remark = f"on a second try, alone and in a new process; first {first.outcome}: {first.reason}"
     return alone._replace(
         reason=short_reason("; ".join(filter(None, [alone.reason, remark]))),
-        details={**alone.details, "in_company": first.outcome},
+        details={**alone.details, "first_try": first.outcome},
+        log=first.log,
     )
 
 

@@ -129,6 +129,7 @@ def _outcome(check: Check) -> str:
     if check.flaky:
         return f"{STATES['flaky'].symbol} flaky"
     only = f" {escape(check.passes[0])} only" if len(check.passes) == 1 else ""
+    only += " one card, sockets" * check.one_card + " on a second try" * bool(check.first_try)
     return f"{DEFECT.symbol} {DEFECT.label}" if check.defect else OUTCOMES[check.outcome] + only
 
 

@@ -87,6 +87,8 @@ def unread_peers(job: CellJob, exchanged: ProbeResult) -> set[str]:
 def _still_holds(earlier: ProbeResult, probe: Probe, job: CellJob) -> bool:
     if not probe.builtin or earlier.outcome == "error" or earlier.version != probe.version:
         return False
+    if earlier.first_try:
+        return False
     if earlier.outcome == "timeout":
         return earlier.seconds >= (job.timeout or probe.timeout)
     if probe.name == EXCHANGE and "loaded" in earlier.details:

@@ -20,7 +20,11 @@ from torchproof._model.table import Check, Unsuited
 from torchproof._probing.standalone.built_in import BUILT_IN, IMPORT
 from torchproof._table.large_index import overflow_as_defect
 
-_HARDWARE: dict[str, Unsuited] = {"gpu-arch-unsupported": "gpu", "driver-too-old": "driver"}
+_HARDWARE: dict[str, Unsuited] = {
+    "gpu-arch-unsupported": "gpu",
+    "gpu-library-failed": "gpu",
+    "driver-too-old": "driver",
+}
 # The first release stored a kill from outside as a crash, and kept the signal only in these words.
 _KILLED_ONCE = re.compile(r"killed by SIG(HUP|INT|QUIT|KILL|TERM|XCPU|XFSZ)\b")
 

@@ -222,8 +222,9 @@ def _judge(
     unexplained: set[str],
 ) -> tuple[Kind, str]:
     failing = [probe for probe in moved if probe.outcome in FAILURES]
-    # What a built-in probe finds at its first look may always have been so.
-    first = [p.label for p in failing if p.name in BUILT_IN and p.check not in outcomes]
+    # What a built-in probe finds at its first look at a lock may always have been so.
+    unjudged = failing if last.lock_digest == result.lock_digest else []
+    first = [p.label for p in unjudged if p.name in BUILT_IN and p.check not in outcomes]
     broke = [
         probe.label
         for probe in failing

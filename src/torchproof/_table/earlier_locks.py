@@ -17,7 +17,8 @@ def earlier_gpu_passes(
 ) -> Iterator[Observation]:
     """For each set of cards that has not judged the present lock, its last word, if a pass."""
     judged = [seen for seen in results if judges_gpus(seen.run.host, seen.result)]
-    if not judged:
+    # conda rebuilds a release under the same version, and a run records only versions.
+    if not judged or lock.conda_pins:
         return
     digest, packages = lock.digest, lock.packages
     parts = parts_of_torch(packages)

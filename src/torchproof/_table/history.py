@@ -25,7 +25,7 @@ from torchproof._store.store import Store
 from torchproof._system.files import work_dir, write_atomic
 from torchproof._table.blame import as_it_counts
 from torchproof._table.earlier_locks import judges_gpus, parts_of_torch
-from torchproof._table.large_index import is_defect, is_whole_pass, passes_of
+from torchproof._table.large_index import is_defect, passes_of
 from torchproof._table.merge import cards_of, is_measured, peers_of
 
 # Beside each cell's present lock: enough for `diff`'s baseline, on each kind of host.
@@ -121,7 +121,7 @@ def _take_in(history: _History, run: Run, origin: str) -> None:
             (p.name, p.version, p.outcome, p.reused, p.gpus_used, p.details and sorted(peers_of(p)))
             for p in result.probes
         ]
-        extremes = [(p.defect, passes_of(p)) for p in result.probes]
+        extremes = [(p.defect, passes_of(p), p.first_try) for p in result.probes]
         outcome = result.verdict, result.regressed, bool(result.packages), probes, extremes
         alike = setting, result.id, result.lock_digest, own and result.conditions, outcome
         key = hashlib.sha256(msgspec.msgpack.encode(alike)).hexdigest()[:24]
@@ -173,7 +173,7 @@ def _answered(host: Host, result: CellResult) -> Iterator[object]:
     for probe in result.probes:
         # `diff` asks whether it ever had a verdict, and a defect stays until it is withdrawn.
         if probe.name in BUILT_IN and is_measured(probe):
-            yield probe.name, is_defect(probe), is_whole_pass(probe)
+            yield probe.name, is_defect(probe), passes_of(probe)
 
 
 def _with_repeats(kept: _Kept) -> CellResult:

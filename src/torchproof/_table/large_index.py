@@ -9,7 +9,6 @@ from torchproof._model.result import ProbeResult
 
 PROBE = "large-index"
 
-_BOTH_PASSES = {"forward", "backward"}
 # The first release stored the overflow as a failure, and told it from others only in these words.
 _FIRST_VERSION = "eacd2306d3fd"
 _STEP = re.compile(r"(^|\(during: )nll_loss over \d+ elements")
@@ -42,15 +41,16 @@ def passes_of(probe: ProbeResult) -> tuple[str, ...]:
     return tuple(map(str, passes)) if passes and isinstance(passes, list) else ("forward",)
 
 
-def is_whole_pass(probe: ProbeResult) -> bool:
-    return _BOTH_PASSES.issubset(passes_of(probe))
-
-
 def standing_defect(attempts: Sequence[ProbeResult]) -> ProbeResult | None:
     """The latest defect among a probe's results, oldest first.
 
-    Only another version of the probe can withdraw it, by looking at everything and finding nothing.
+    Only another version of the probe can withdraw it, by checking as much and finding nothing.
     """
-    telling = [probe for probe in attempts if is_defect(probe) or is_whole_pass(probe)]
-    found = next(filter(is_defect, reversed(telling)), None)
-    return found if found and found.version == telling[-1].version else None
+    found = None
+    for probe in attempts:
+        if is_defect(probe):
+            found = probe
+        elif found and probe.version not in (found.version, _FIRST_VERSION):
+            checked = found.details.get("passes", ("forward", "backward"))
+            found = None if set(checked) <= set(passes_of(probe)) else found
+    return found

@@ -180,14 +180,15 @@ def _merge(attempts: list[ProbeResult], versions: Mapping[str, str]) -> tuple[Pr
     defects = [defect] if (defect := standing_defect(attempts)) else []
     of_project = alike and (alike[-1].project or alike[-1].name == COMMAND)
     failures = [] if of_project else [probe for probe in alike if probe.outcome in FAILURES]
-    probe = (failures or defects or alike or attempts)[-1]
+    shaky = [probe for probe in alike if probe.first_try]
+    probe = (failures or defects or shaky or alike or attempts)[-1]
     repeats = [other for other in alike if is_repeat(other, probe)]
     counts = Counter[Outcome]()
     for other in (other for other in repeats if not other.reused):
         counts[other.outcome] += 1 + other.repeats
     # A copy adds nothing, unless the run that it was copied from is gone.
     counts.update({other.outcome for other in repeats} - set(counts))
-    went_wrong = probe.outcome not in ("pass", "skipped")
+    went_wrong = probe.outcome not in ("pass", "skipped") or probe.first_try
     return (
         probe,
         Check(
@@ -201,6 +202,8 @@ def _merge(attempts: list[ProbeResult], versions: Mapping[str, str]) -> tuple[Pr
             earlier_version=probe.version not in ("", versions.get(probe.name, probe.version)),
             defect=probe.defect if is_defect(probe) else "",
             passes=passes_of(probe),
+            first_try=probe.first_try,
+            one_card=probe.details.get("transport") == "sockets",
         ),
     )
 

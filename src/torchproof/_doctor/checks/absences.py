@@ -27,6 +27,8 @@ def check_missing_libraries(subject: Subject, replay: Replay) -> Iterator[Remark
         name: f"{name} is nowhere that the loader looks; {Path(caller).name} opens it at first use"
         for name, caller in _probed(subject, "missing").items()
     }
+    cut_off = [Path(path) for path in _probed(subject, "cut_off")]
+    late |= {path.name: f"{path} is cut off, or is no library" for path in cut_off}
     # torch's own preloading raises this, even for a library that nothing links to.
     refused = re.search(r"(\S+?)\.so\S* not found in the system path", subject.imported.error)
     if not (missing or late or refused):
@@ -35,6 +37,7 @@ def check_missing_libraries(subject: Subject, replay: Replay) -> Iterator[Remark
         return
     seen = late | {each.name: _describe(subject, each) for each in reversed(missing)}
     damaged = {each.damaged.resolve() for each in missing if each.damaged}
+    damaged |= {path.resolve() for path in cut_off}
     causes, command = _restoring(subject, seen, damaged)
     names = some([*(each.name for each in missing), *late, *([refused[1]] if refused else [])])
     yield Fault(

@@ -18,6 +18,7 @@ from torchproof._knowledge.gpu_fit import CudaBuild, archs_in, gpu_fit, inspecte
 from torchproof._model.host import Gpu
 from torchproof._model.result import FAILURES
 from torchproof._probing.host import misnamed_gpu
+from torchproof._probing.standalone.built_in import LIBRARIES
 from torchproof._system.shell import command_line
 
 _NO_DEVICE = 100
@@ -34,6 +35,7 @@ def check_gpus(subject: Subject) -> Iterator[Remark]:
         return
     yield from _check_fit(subject, _build(subject, variant.cuda))
     yield from _check_start(subject)
+    yield from _check_operations(subject)
     if len({gpu.name for gpu in host.gpus}) > 1:
         if failed := subject.failed("nccl-allreduce"):
             evidence = [_cards(subject), f"nccl-allreduce: {failed[0].reason}"]
@@ -52,6 +54,15 @@ def _check_visible(subject: Subject) -> Iterator[Remark]:
     elif facts and not subject.cpu_on_purpose:  # in a cell, it says nothing of why a probe failed
         command = subject.commands.set_variables({"CUDA_VISIBLE_DEVICES": None})
         yield Fault(finding("gpu-hidden", facts, command=command))
+
+
+def _check_operations(subject: Subject) -> Iterator[Remark]:
+    """Where nothing else is wrong, an operation that fails says something of this GPU alone."""
+    for result in subject.failed(LIBRARIES):
+        is_whole = not result.details.keys() & {"missing", "cut_off", "broken", "borrowed"}
+        if "failed_operation" in result.details and is_whole and not subject.failed("cublas-gemm"):
+            evidence = [result.reason, _cards(subject)]
+            yield Fault(finding("gpu-library-failed", evidence, command=_pick(subject)))
 
 
 def _build(subject: Subject, cuda: str) -> CudaBuild:
