@@ -8,11 +8,21 @@ from pathlib import Path
 from typing import Any, TypeVar, get_args
 from urllib.parse import urlsplit
 
+from torchproof._config.commands import read_commands
 from torchproof._config.matrix import MATRIX_KEYS, read_exclusions, read_requests
 from torchproof._config.section import Section
 from torchproof._errors import InputError, suggest
 from torchproof._model import spelling
-from torchproof._model.config import Config, FailOn, LockerName, Mirrors, Request, Require, Slurm
+from torchproof._model.config import (
+    Command,
+    Config,
+    FailOn,
+    LockerName,
+    Mirrors,
+    Request,
+    Require,
+    Slurm,
+)
 from torchproof._model.platform import host_platform
 from torchproof._model.spelling import parse_size
 from torchproof._system.files import read_text, shown
@@ -24,7 +34,7 @@ SETTINGS = (
     *("envs", "reports", "name", "fail-on", "require"),
     *("locker", "as-of", "limits", "disk-budget", "probe-timeout"),
 )
-_TABLES = ("matrix", "cell", "exclude", "indexes", "slurm")
+_TABLES = ("matrix", "cell", "exclude", "indexes", "slurm", "commands")
 _HOMES = dict.fromkeys(SETTINGS, "above the first table") | dict.fromkeys(
     MATRIX_KEYS, "under [matrix]"
 )
@@ -56,7 +66,13 @@ def load_config(path: Path | None) -> Config:
         disk_budget=root.one("disk-budget", _size),
         probe_timeout=root.number_at("probe-timeout", least=1),
         slurm=_slurm(root.table("slurm")),
+        commands=_commands(root, folder),
     )
+
+
+def load_commands(path: Path) -> tuple[Command, ...]:
+    """Only `[commands]`, for a table that several configs share."""
+    return _commands(_root_table(path), path.parent)
 
 
 def load_mirrors(path: Path | None) -> Mirrors:
@@ -107,6 +123,18 @@ def _folder(root: Section, key: str, base: Path) -> Path:
     if folder.exists() and not folder.is_dir():
         raise root.error(key, f"{shown(folder)} is a file", f"Set `{key}` to a folder.")
     return folder
+
+
+def _commands(root: Section, folder: Path) -> tuple[Command, ...]:
+    table = root.table("commands")
+    for key in (key for key in (*SETTINGS, "requirements", "probes") if key in table):
+        # It would be run as a program, and the setting that was meant would be lost.
+        remedy = f"Move it {_HOMES[key]}, or give the command another name."
+        raise table.error(key, "this is a key of the config, not a command", remedy)
+    commands = read_commands(table, folder)
+    for word in (word for command in commands for word in command.argv):
+        learn(word, index=False)
+    return commands
 
 
 def _mirrors(table: Section, base: Path) -> Mirrors:

@@ -48,6 +48,13 @@ class Mirrors(Struct, frozen=True):
     conda_forge: str | None = None
 
 
+class Command(Struct, frozen=True):
+    """An entry of `[commands]`. It runs in every cell, in the config's folder."""
+
+    name: str
+    argv: tuple[str, ...]
+
+
 class Slurm(Struct, frozen=True):
     partition: str | None = None
     gpus: int = 0
@@ -75,6 +82,7 @@ class Config(Struct, frozen=True):
     disk_budget: int | None = None  # bytes
     probe_timeout: float | None = None  # seconds
     slurm: Slurm = Slurm()
+    commands: tuple[Command, ...] = ()
 
     @property
     def folder(self) -> Path:
