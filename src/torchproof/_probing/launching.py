@@ -25,6 +25,7 @@ def launch(
     cwd: Path,
     timeout: float,
     survivors: contextlib.ExitStack | None = None,
+    on_output: process.OnOutput | None = None,
 ) -> Ended:
     try:
         done = process.run(
@@ -36,6 +37,7 @@ def launch(
             keep=_KEEP_BYTES,
             on_timeout=_ask_for_stacks,
             survivors=survivors,
+            on_output=on_output,
         )
     except ToolError as error:
         raise CannotStartError(error.cause) from error

@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Callable, Generator, Mapping, Sequence
 from concurrent.futures import as_completed
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from torchproof._probing.busy_gpus import BusyGpus, spare_mib
 from torchproof._probing.changes import installed_versions, with_changes
 from torchproof._probing.forks import Forks, forks_for
 from torchproof._probing.launching import launch
+from torchproof._probing.logs import launch_logged
 from torchproof._probing.selection import probes_folder
 from torchproof._probing.sharing import GpuMemory, at_once, gpu_turn
 from torchproof._probing.standalone.attempt import (
@@ -59,10 +61,12 @@ def run_probes(
     on_result: Callable[[ProbeResult], None] | None = None,
     private_paths: bool = False,
     cell: bool = False,
+    log_file: Path | None = None,
 ) -> tuple[ProbeResult, ...]:
     """Results in the order of `probes`. With `private_paths` they name real folders.
 
     With `cell`, a user's check counts only if it ran on this environment's own Python and torch.
+    `log_file` gets the whole output, and is for one such check alone.
     """
     learn_users_secrets()
     if exchange is not None:
@@ -81,7 +85,7 @@ def run_probes(
             gpus_present(len(host.gpus), host.gpu_error),
             timeout,
             None if private_paths else _places(environment, exchange),
-            launch,
+            partial(launch_logged, log_file) if log_file else launch,
             environment.root if cell else None,
         )
         with contextlib.closing(_as_they_finish(probes, bench)) as finished:

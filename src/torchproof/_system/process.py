@@ -32,6 +32,7 @@ _cancelled = threading.Event()
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 OnTimeout = Callable[[list[psutil.Process]], None]
+OnOutput = Callable[[bytes], None]  # sees all of stdout, whatever is kept
 
 log = logging.getLogger(__name__)
 
@@ -68,8 +69,9 @@ class Child(Protocol):
 class _Output(threading.Thread):
     """Drains a pipe, keeping its start and its end."""
 
-    def __init__(self, pipe: IO[bytes] | None, keep: int) -> None:
+    def __init__(self, pipe: IO[bytes] | None, keep: int, tee: OnOutput | None = None) -> None:
         super().__init__(daemon=True)
+        self._tee = tee
         self._pipe = cast(io.BufferedReader | None, pipe)
         self._head_size, self._tail_size = keep // 4, keep - keep // 4
         self._head, self._tail, self._dropped = bytearray(), bytearray(), 0
@@ -80,6 +82,8 @@ class _Output(threading.Thread):
             return
         with self._pipe:
             while chunk := self._pipe.read1(2**20):
+                if self._tee:
+                    self._tee(chunk)
                 room = self._head_size - len(self._head)
                 self._head += chunk[:room]
                 self._tail += chunk[room:]
@@ -103,6 +107,7 @@ def run(
     keep: int = KEEP_BYTES,
     on_timeout: OnTimeout | None = None,
     survivors: contextlib.ExitStack | None = None,
+    on_output: OnOutput | None = None,
 ) -> Finished:
     """Run to the end. `on_timeout` sees the hung process tree just before it is killed.
 
@@ -128,7 +133,7 @@ def run(
             raise ToolError(f"can't start {argv[0]}: {error.strerror}") from error
         if survivors:
             survivors.callback(orphans.end_marked, marker)
-        return follow(child, timeout, keep, on_timeout, None if survivors else marker)
+        return follow(child, timeout, keep, on_timeout, None if survivors else marker, on_output)
 
 
 def follow(
@@ -137,10 +142,11 @@ def follow(
     keep: int,
     on_timeout: OnTimeout | None,
     marker: str | None = None,
+    on_output: OnOutput | None = None,
 ) -> Finished:
     """Waits for a process that leads its own group, and ends what it started."""
     started = time.monotonic()
-    stdout, stderr = _Output(child.stdout, keep), _Output(child.stderr, keep)
+    stdout, stderr = _Output(child.stdout, keep, on_output), _Output(child.stderr, keep)
     try:
         timed_out, suspended = _wait(child, timeout)
         seconds = time.monotonic() - started

@@ -107,7 +107,7 @@ def _attempt_in(folder: Path, probe: Probe, bench: Bench) -> Attempted:
     argv = [_program(probe.argv[0], bench, cwd), *probe.argv[1:]]
     ended = bench.launch(argv, variables, cwd, timeout)
     clean = _cleaner(probe, bench, folder)
-    ended = ended._replace(output=clean(ended.output))
+    ended = ended._replace(output=clean(ended.output), telling=ended.telling.cleaned(clean))
     report: dict[str, Any] = {}
     if probe.builtin:
         with contextlib.suppress(FileNotFoundError, ValueError):
@@ -115,8 +115,8 @@ def _attempt_in(folder: Path, probe: Probe, bench: Bench) -> Attempted:
         outcome, reason = judging.judge_built_in(ended, timeout, report)
     else:
         outcome, reason = judging.judge_users(ended, timeout)
-        if outcome == "fail":
-            report["details"] = {"exit_code": ended.returncode}
+        report["details"] = {"exit_code": ended.returncode} if outcome == "fail" else {}
+        report["details"].update(judging.telling_details(ended.telling))
     went_well = outcome in ("pass", "skipped")
     fault, why = ("", "") if went_well else host_fault(ended, reason, probe.builtin, {cwd, folder})
     if fault:
@@ -125,6 +125,9 @@ def _attempt_in(folder: Path, probe: Probe, bench: Bench) -> Attempted:
     elif (folder / _OUTSIDER).exists():
         outsider = (folder / _OUTSIDER).read_text("utf-8", "replace")
         outcome, reason = "error", clean(_from_outside(outsider))
+    elif not probe.builtin and outcome in ("pass", "fail"):
+        # Only now: what a test raised on the way is no sign of a fault of the host.
+        reason = judging.telling_reason(ended) if outcome == "fail" else ended.telling.totals
     return Attempted(
         probe.name,
         outcome,

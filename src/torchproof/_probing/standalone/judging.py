@@ -2,12 +2,14 @@
 
 import re
 import signal
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 REASON_CHARACTERS = 500
 OUTPUT_CHARACTERS = 3000
 STACK_CHARACTERS = 4000
+MOST_ERRORS = 10  # kinds, in a result's details
+_ERROR_CHARACTERS = 240
 
 _WINDOWS_EXCEPTIONS = {
     0x80000003: "breakpoint",
@@ -31,12 +33,25 @@ _NOISE = re.compile(
 )
 
 
+class Telling(NamedTuple):
+    """What stands out in the whole output of a user's check."""
+
+    totals: str = ""  # a test runner's own line
+    errors: Sequence[Any] = ()  # of its tests: a count and a text each, the commonest first
+    exception: str = ""  # the last one outside any test
+
+    def cleaned(self, clean: Callable[[str], str]) -> "Telling":
+        errors = [(count, clean(text)) for count, text in self.errors]
+        return Telling(clean(self.totals), errors, clean(self.exception))
+
+
 class Ended(NamedTuple):
     returncode: int  # negative for a signal
     output: str
     seconds: float
     timed_out: bool = False
     suspended: bool = False
+    telling: Telling = Telling()
 
 
 def judge_users(ended: Ended, timeout: float) -> tuple[str, str]:
@@ -52,6 +67,39 @@ def judge_users(ended: Ended, timeout: float) -> tuple[str, str]:
     if _crash(ended):
         return "crash", _crash(ended)
     return "fail", _exit(ended)
+
+
+def telling_reason(ended: Ended) -> str:
+    """Why a plain script or command failed. Its last line alone seldom says."""
+    totals, errors, exception = ended.telling
+    start, last = f"exit code {ended.returncode}: ", _last_line(ended.output)
+    if errors:
+        reason = start + (totals or exception or "the tests broke off")
+        for shown, (count, text) in enumerate(errors):
+            longer = f"{reason}; {count} x {_short_error(text)}"
+            if shown and len(longer) > REASON_CHARACTERS - len("; and 1000 more kinds of error"):
+                left = len(errors) - shown
+                return f"{reason}; and {left} more kind{'s' * (left > 1)} of error"
+            reason = longer
+        return reason
+    if not exception or exception == last:
+        return _exit(ended)
+    # The program may have caught it, and failed for what it said last.
+    return start + exception + ("" if exception in last else f"; last line: {last}")
+
+
+def telling_details(telling: Telling) -> dict[str, Any]:
+    errors = [{"count": count, "text": _short_error(text)} for count, text in telling.errors]
+    details = {
+        "totals": telling.totals,
+        "errors": errors[:MOST_ERRORS],
+        "more_errors": sum(count for count, _ in telling.errors[MOST_ERRORS:]),
+    }
+    return {key: value for key, value in details.items() if value}
+
+
+def _short_error(text: str) -> str:
+    return _clip(" ".join(text.split()), _ERROR_CHARACTERS, 0.8, " [...] ")
 
 
 def judge_built_in(ended: Ended, timeout: float, report: Mapping[str, Any]) -> tuple[str, str]:
@@ -70,6 +118,10 @@ def judge_built_in(ended: Ended, timeout: float, report: Mapping[str, Any]) -> t
         return outcome, report["reason"]
     # A library that calls exit(), as MKL does, has crashed the program all the same.
     return "crash", (_crash(ended) or f"ended abruptly, {_exit(ended)}") + during
+
+
+def without_noise(text: str) -> str:
+    return _NOISE.sub("", text)
 
 
 def short_reason(reason: str) -> str:
