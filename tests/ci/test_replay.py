@@ -1,6 +1,7 @@
 """The generated workflow's own steps, run against the local index and a bare git remote."""
 
 import json
+import re
 import shutil
 import sys
 
@@ -51,13 +52,17 @@ def section(replay, heading):
 
 def test_a_new_release_and_a_breaking_dependency_are_both_reported(repository, project, index):
     index.add(torch_wheel("2.5.1"), wheel("lib", "1.0"))
-    project.configure('fail-on = "regression"', torch=[">=2.5"], requirements=["lib"])
+    commands = "[commands]\ntests = 'python -m this'"
+    project.configure('fail-on = "regression"', commands, torch=[">=2.5"], requirements=["lib"])
     project.write("check.py", "import lib\nassert lib.__version__ == '1.0', 'lib broke it'\n")
     repository.publish()
     first = repository.replay().run()
     assert set(first.results.values()) == {"success"}, first.log
     assert "pip install --force-reinstall -- ./a $(b)\n" in first.log
     assert cell_id("2.5.1") in section(first, "New cells")
+    assert ": torch 2.5\n" in first.summary
+    assert list(first.pages.rglob("*.log")) == []
+    assert re.search(r"Logs: +torchproof-ci/results/[^/]+/logs\n", first.log)
 
     index.add(torch_wheel("2.6.0"), wheel("lib", "2.0"))
     second = repository.replay().run()

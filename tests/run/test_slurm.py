@@ -88,10 +88,15 @@ def test_ctrl_c_cancels_the_jobs(on_slurm):
     assert (running.returncode, state.strip()) in [(130, "CANCELLED"), (130, "COMPLETING")]
 
 
-def test_a_users_probe_runs_in_the_job(on_slurm):
-    on_slurm.configure()
-    on_slurm.write("check.py", "import os\nassert os.environ['SLURM_JOB_ID']")
-    assert outcomes(on_slurm("run", "--json", "--executor", "slurm").json) == ["pass"]
+def test_a_users_probe_and_command_run_in_the_job(on_slurm):
+    on_slurm.configure(below='[commands]\ntests = "python check.py"')
+    on_slurm.write("check.py", "import os\nprint('job', os.environ['SLURM_JOB_ID'])")
+    (cell,) = on_slurm("run", "--json", "--executor", "slurm").json["cells"]
+    assert [(p["name"], p["outcome"]) for p in cell["probes"]] == [
+        ("check.py", "pass"),
+        ("tests", "pass"),
+    ]
+    assert Path(cell["probes"][1]["log_file"]).read_text().startswith("job ")
 
 
 def in_front(project, monkeypatch, name, script):

@@ -75,6 +75,7 @@ def merge_shards() -> Merged:
     status = worst(remark.code for remark in remarks)
     reported = f"Shards that reported: {sum(map(bool, runs.values()))} of {len(runs)}."
     parts = [f"## torchproof: {_STATUS[status]}", f"{reported} {escape(summarise(table))}"]
+    parts += [escape(table.project.headline)] if table.project else []
     parts += [*_sections(remarks), changes_as_markdown(list(dict.fromkeys(changes)), label)]
     return Merged("\n\n".join(parts), status, shared.reports / "site")
 

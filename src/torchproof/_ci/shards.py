@@ -115,5 +115,6 @@ def run_job(name: str) -> tuple[RunOutcome, Config]:
     CarriedFiles([config], Path.cwd()).unpack(LOCKS)
     # Only the merge sees the history and the other runners' evidence, so only it can judge.
     config = replace(config, reports=(RESULTS / name).absolute(), fail_on="never", require="cpu")
-    outcome = run_matrix(config, RunOptions(only=jobs[name].cells, force=True, locked=True))
-    return dataclasses.replace(outcome, remarks=[]), config
+    # The runner's cache ends with the job, so the logs go into its artifact.
+    options = RunOptions(jobs[name].cells, force=True, locked=True, logs=config.reports / "logs")
+    return dataclasses.replace(run_matrix(config, options), remarks=[], project=None), config

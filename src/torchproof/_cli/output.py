@@ -4,7 +4,7 @@ import json
 import re
 import shutil
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -29,6 +29,17 @@ def print_json(content: Any) -> None:
 
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}" + ("" if number == 1 else "s")
+
+
+def error_lines(details: Mapping[str, Any]) -> list[str]:
+    """The distinct errors of a test suite with their counts, then its totals."""
+    if not {"exit_code", "errors"} <= details.keys():  # a crash or a hang says more by its stack
+        return []
+    counts = [(error["count"], error["text"]) for error in details["errors"]]
+    counts += [(details["more_errors"], "other errors")] if "more_errors" in details else []
+    width = max(len(str(count)) for count, _ in counts)
+    totals = [details["totals"]] if "totals" in details else []
+    return [f"{count:{width}} x {text}" for count, text in counts] + totals
 
 
 def print_findings(findings: Sequence[Finding]) -> None:

@@ -3,12 +3,14 @@
 import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from msgspec.structs import replace
 from rich.console import Console
 from rich.text import Text
 
-from torchproof._cli.output import counted, print_findings, printable
+from torchproof._cli.output import counted, error_lines, print_findings, printable
 from torchproof._model.config import Config
 from torchproof._model.result import CellResult, Outcome, ProbeResult
 from torchproof._system.files import shown
@@ -63,6 +65,10 @@ def print_run(outcome: "RunOutcome", config: Config) -> None:
         print(f"Locked, not run here: {counted(count, 'cell')} for {platform}.")
     for remark in outcome.remarks:
         print(printable(remark))
+    if outcome.project:
+        print(printable(outcome.project.headline))
+    for folder in {Path(p.log_file).parent for r in here for p in r.probes if p.log_file}:
+        print(f"Logs:  {shown(folder)}")
     for path in outcome.paths:
         print(f"Run:   {shown(path)}")
     print(f"Table: {shown(config.reports / 'README.md')}")
@@ -79,10 +85,15 @@ def _print_trouble(result: CellResult) -> None:
         return
     print(f"\n{result.id}")
     for probe in wrong:
-        print_probes([probe])
-        last_lines = "\n".join(probe.log.rstrip().splitlines()[-_LOG_LINES:])
-        if last_lines:
-            print(textwrap.indent(printable(last_lines), "    | ", lambda _: True))
+        errors = error_lines(probe.details) if probe.outcome == "fail" else []
+        if errors and "changed" not in probe.details:  # the reason would say the same, in one line
+            print_probes([replace(probe, reason=f"exit code {probe.details['exit_code']}")])
+        else:
+            print_probes([probe])
+        if lines := "\n".join(errors or probe.log.rstrip().splitlines()[-_LOG_LINES:]):
+            print(textwrap.indent(printable(lines), "    | ", lambda _: True))
+        if probe.log_file:
+            print(f"    Log: {shown(Path(probe.log_file))}")
     if result.findings:
         print()
         print_findings(result.findings)

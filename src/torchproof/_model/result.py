@@ -29,9 +29,14 @@ class ProbeResult(Struct, frozen=True, omit_defaults=True):
     details: dict[str, Any] = {}
     log: str = ""  # what it printed, with the stacks of a crash or hang
     reused: bool = False  # copied from an earlier run, so not a second observation
-    command: str = ""  # what was given after `--`, as a shell would take it
+    command: str = ""  # the text of a command, named or given after `--`, as a shell would take it
     project: str = ""  # digest of the project's files, for a user's own probe or command
     repeats: int = 0  # earlier results that a condensed history counts in this one
+    log_file: str = ""  # holds all that a user's check printed; printed, and never stored
+
+    @property
+    def is_named_command(self) -> bool:
+        return bool(self.command) and self.name != COMMAND
 
     @property
     def check(self) -> tuple[str, str]:
@@ -85,7 +90,7 @@ class Run(Struct, frozen=True):
 
 
 def check_label(name: str, command: str) -> str:
-    return f"{name} ({command})" if command else name
+    return f"{name} ({command})" if command and name == COMMAND else name
 
 
 def verdict_of(probes: Sequence[ProbeResult]) -> Verdict:

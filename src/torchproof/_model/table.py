@@ -4,7 +4,7 @@ from collections import Counter
 from datetime import date
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from torchproof._model.cell import Absent, Cell
 from torchproof._model.host import Host
@@ -53,7 +53,7 @@ class Check(Struct, frozen=True, omit_defaults=True):
     gpus_used: int = 0
     flaky: dict[Outcome, int] = {}  # how often each outcome was seen, where they differ
     log: str = ""  # the end of it, for a probe that went wrong
-    command: str = ""  # tells one check that is named "command" from another
+    command: str = ""  # its text, which tells one check that is named "command" from another
     earlier_version: bool = False  # the probe's code has changed since
     defect: str = ""  # the known defect of the build that it found; its outcome is then "skipped"
     passes: tuple[str, ...] = ()  # what a pass of `large-index` checked: "forward", "backward"
@@ -80,7 +80,7 @@ class Observation(Struct, frozen=True, omit_defaults=True):
     findings: tuple[Finding, ...] = ()
     note: str = ""
     unsuited: Unsuited | None = None  # set where its failure counts only for such hosts
-    not_run: tuple[str, ...] = ()  # today's default probes of which it has no result
+    not_run: tuple[str, ...] = ()  # today's default probes and commands with no result here
     moved: tuple[Move, ...] = ()  # from an earlier lock to the present one
 
 
@@ -140,6 +140,39 @@ class Exchange(Struct, frozen=True):
     formats: dict[str, tuple[str, ...]]  # "ok" or an error; several where cells disagree
 
 
+class ProjectCommand(Struct, frozen=True):
+    name: str
+    command: str
+
+
+class SupportRow(Struct, frozen=True):
+    """The torch releases of one platform and Python. One with several builds may be in two."""
+
+    platform: str
+    python: str
+    passed: tuple[str, ...]
+    failed: tuple[str, ...]
+    not_run: tuple[str, ...]
+
+
+class Support(Struct, frozen=True):
+    """What a project's named commands gave, by torch release, oldest first."""
+
+    name: str
+    result: str  # in a few words, for a badge
+    commands: tuple[ProjectCommand, ...]
+    passed: tuple[str, ...]  # in some cell, and failed in none
+    mixed: tuple[str, ...]
+    failed: tuple[str, ...]
+    not_run: tuple[str, ...]
+    rows: tuple[SupportRow, ...]
+    notes: tuple[str, ...]
+
+    @property
+    def headline(self) -> str:
+        return f"{self.name}: {self.result}"
+
+
 class Table(Struct, frozen=True):
     """torchproof's compatibility table."""
 
@@ -149,6 +182,7 @@ class Table(Struct, frozen=True):
     cells: tuple[Entry, ...]  # newest torch first
     no_build: tuple[Absent, ...] = ()
     checkpoints: tuple[Exchange, ...] = ()
+    project: Support | UnsetType = UNSET  # only where the config has `[commands]`
 
 
 def count_cells(table: Table) -> dict[str, int]:

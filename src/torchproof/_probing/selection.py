@@ -7,8 +7,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from torchproof._errors import InputError, suggest
+from torchproof._model.config import Config
 from torchproof._model.result import COMMAND
 from torchproof._probing.standalone.built_in import BUILT_IN, Probe
+from torchproof._probing.standalone.machine import encodable
+from torchproof._system.files import cache_dir, shown
+from torchproof._system.redact import publishable
+from torchproof._system.shell import command_line
 
 SCRIPT_SECONDS = 300
 COMMAND_SECONDS = 3600
@@ -33,11 +38,35 @@ def select_probes(names: Sequence[str] | None, folder: Path) -> tuple[Probe, ...
     )
 
 
-def command_probe(argv: Sequence[str], cwd: Path) -> Probe:
+def command_probe(argv: Sequence[str], cwd: Path, name: str = COMMAND) -> Probe:
     if not argv:
         raise InputError("there is no command after --", remedy="For example: -- python train.py")
-    version = _digest([os.fsencode(part) for part in argv])
-    return Probe(COMMAND, version, False, tuple(argv), COMMAND_SECONDS, str(cwd.absolute()))
+    version = command_version(argv)
+    return Probe(name, version, False, tuple(argv), COMMAND_SECONDS, str(cwd.absolute()))
+
+
+def named_probes(config: Config) -> tuple[Probe, ...]:
+    """The config's `[commands]`. Results are kept by name, so no probe may have one of theirs."""
+    scripts = {name for request in config.requests for name in request.probes or ()}
+    for name in (command.name for command in config.commands):
+        where = f"{shown(config.path)}: commands.{name}"
+        if name in BUILT_IN:
+            remedy = f'Give the command another name, such as "my-{name}".'
+            raise InputError(f'"{name}" is a built-in probe', where=where, remedy=remedy)
+        if name in scripts:
+            remedy = "A command runs whatever `probes` lists: take it out, or rename the command."
+            raise InputError(f'"{name}" is under `probes` too', where=where, remedy=remedy)
+    return tuple(command_probe(c.argv, config.folder, c.name) for c in config.commands)
+
+
+def command_version(argv: Sequence[str]) -> str:
+    return _digest([os.fsencode(part) for part in argv])
+
+
+def command_text(argv: Sequence[str], *system: str) -> str:
+    """As it is stored and published, quoted for this OS or the given one."""
+    places = {Path.cwd(): "<project>", cache_dir(): "<cache>"}
+    return publishable(encodable(command_line(argv, *system)), places)
 
 
 def _built_in(name: str) -> Probe:

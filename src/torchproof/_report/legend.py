@@ -67,3 +67,8 @@ EXCHANGES: dict[ExchangeState, Symbol] = {
     "partly": Symbol("◐", "partly", "some formats load"),
     "fails": Symbol("✗", "fails", "no format tried loads"),
 }
+
+SUPPORT_RULE = (
+    "A release has passed in a cell where every command passed and no probe failed. "
+    "In a range, a series such as 2.1 stands for the releases of it that are listed here."
+)

@@ -11,6 +11,7 @@ from torchproof._model.table import (
     Check,
     Entry,
     Observation,
+    Support,
     Table,
     describe_defect,
     describe_host,
@@ -25,12 +26,14 @@ from torchproof._report.legend import (
     OUTCOMES,
     STANDINGS,
     STATES,
+    SUPPORT_RULE,
     UNKNOWN,
     Symbol,
 )
 
 SIGNATURE = "<!-- Written by torchproof from the locks and runs; edits will be lost. -->"
 
+_TITLE = "PyTorch compatibility"
 _INTRODUCTION = (
     "A **cell** is one Python, one torch build and one platform. Its **variant** is the CUDA that "
     "torch was built with (`cu121` is CUDA 12.1), or `cpu`. A cell is **locked** when every "
@@ -68,7 +71,8 @@ def format_markdown(table: Table) -> str:
     letters = {host: f"H{number}" for number, host in enumerate(hosts, start=1)}
     described = [f"- **{letters[h]}**: {escape(describe_host(table.hosts[h]))}" for h in hosts]
     blocks = [
-        f"{SIGNATURE}\n# PyTorch compatibility",
+        f"{SIGNATURE}\n# {escape(table.project.headline if table.project else _TITLE)}",
+        *(_project(table.project) if table.project else ()),
         summarise(table),
         _INTRODUCTION,
         *_section("Probed cells", _results(counted, letters, _EVIDENCE)),
@@ -84,6 +88,20 @@ def format_markdown(table: Table) -> str:
         *_section("Which torch loads which checkpoints", _checkpoints(table)),
     ]
     return "\n\n".join(blocks) + "\n"
+
+
+def _project(project: Support) -> Iterator[str]:
+    yield "Its commands:"
+    yield "\n".join(f"- **{escape(c.name)}**: {escape(c.command)}" for c in project.commands)
+    rows = [
+        [escape(row.platform), escape(row.python)]
+        + [escape(", ".join(releases)) for releases in (row.passed, row.failed, row.not_run)]
+        for row in project.rows
+    ]
+    if rows:
+        yield grid(["platform", "Python", "passed with torch", "failed", "not run"], rows)
+    yield escape(" ".join([*project.notes, SUPPORT_RULE]))
+    yield "## Cells"
 
 
 def _section(title: str, blocks: Iterable[str]) -> list[str]:

@@ -10,6 +10,7 @@ from torchproof._index.conda import learn_users_secrets
 from torchproof._lock.plan import mirrors_to_build_from
 from torchproof._model.config import Config
 from torchproof._model.table import Table
+from torchproof._probing.selection import named_probes
 from torchproof._records.locks import read_all_locks
 from torchproof._report.markdown import SIGNATURE, format_markdown
 from torchproof._system.files import (
@@ -32,6 +33,7 @@ def write_report(config: Config, *, site: bool) -> Table:
     # Without `site`, only README.md is written, and nothing is asked of the network.
     # A lock of an earlier release may hold secrets, which are taken out once they are known.
     learn_users_secrets()
+    named_probes(config)  # a probe's pass must not be taken for that of a command with its name
     with contextlib.suppress(InputError):
         mirrors_to_build_from(config)
     locks = read_all_locks(config.envs)
@@ -39,7 +41,9 @@ def write_report(config: Config, *, site: bool) -> Table:
         from torchproof._inspect.locks import inspect_locks  # slow to import
 
         inspect_locks(locks, config.reports, config.mirrors)
-    table = load_table(locks, config.envs, config.reports, config.mirrors, condensed=not site)
+    table = load_table(
+        locks, config.envs, config.reports, config.mirrors, condensed=not site, config=config.path
+    )
     try:
         write_readme(config.reports / "README.md", format_markdown(table))
     except ForeignFileError as error:

@@ -3,6 +3,7 @@
 import json
 import logging
 import time
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, partial
 from importlib.resources import files
@@ -22,7 +23,14 @@ from torchproof._knowledge import hardware
 from torchproof._lock.export import export_command, export_text
 from torchproof._model.config import Config, Mirrors
 from torchproof._model.lock import Lock
-from torchproof._model.table import Event, Table, count_cells, describe_defect, describe_host
+from torchproof._model.table import (
+    Event,
+    Support,
+    Table,
+    count_cells,
+    describe_defect,
+    describe_host,
+)
 from torchproof._pick.fit import NOTHING_MATCHES, Guide, guide
 from torchproof._records.locks import format_lock, lock_filename
 from torchproof._report import legend
@@ -44,6 +52,7 @@ _FAMILIAR_CARDS = (
     *("Tesla V100", "Tesla T4", "A100", "RTX 3090", "RTX 4090", "H100", "B200", "RTX 5090"),
 )
 
+_GREEN, _AMBER, _RED, _GREY = "#17753a", "#8a5a00", "#b42318", "#5c6470"
 _PROGRESS_SECONDS = 10
 
 log = logging.getLogger(__name__)
@@ -116,6 +125,8 @@ def _page(table: Table, guide: Guide, downloads: Mapping[str, Sequence[Download]
         style="\n".join(_asset(f"{name}.css") for name in _STYLES),
         script="\n".join(_asset(f"{name}.js") for name in _SCRIPTS),
         table=table,
+        project=table.project or None,
+        support_rule=legend.SUPPORT_RULE,
         counts=count_cells(table),
         marks=_marks(),
         unused=_unused_marks(table),
@@ -165,12 +176,39 @@ def _example_cards() -> dict[str, str]:
 
 
 def _badge(table: Table) -> str:
+    if table.project:
+        return _project_badge(table.project)
     counts = count_cells(table)
     message = f"{counts['passed']} passed, {counts['failed']} failed"
-    colour = "#b42318" if counts["failed"] else "#17753a"
+    colour = _RED if counts["failed"] else _GREEN
     if not counts["passed"] + counts["failed"]:
-        message, colour = f"{counts['locked']} locked, none tested", "#5c6470"
-    return _template("badge.svg.jinja").render(message=message, colour=colour)
+        message, colour = f"{counts['locked']} locked, none tested", _GREY
+    return _draw_badge("torchproof", 58, message, round(len(message) * 6.2), colour)
+
+
+def _project_badge(project: Support) -> str:
+    if project.passed or project.mixed:
+        colour = _AMBER if project.failed or project.mixed else _GREEN
+    else:
+        colour = _RED if project.failed else _GREY
+    name, result = project.name, project.result
+    return _draw_badge(name, _width(name), result, _width(result), colour)
+
+
+def _draw_badge(label: str, left: int, message: str, right: int, colour: str) -> str:
+    widths = {"left": left + 14, "right": right + 14}
+    return _template("badge.svg.jinja").render(widths, label=label, message=message, colour=colour)
+
+
+def _width(text: str) -> int:
+    """In pixels, near enough for Verdana: the text is stretched to fit."""
+
+    def of(letter: str) -> float:
+        if letter in "mwMW" or unicodedata.east_asian_width(letter) in "WF":
+            return 10.5
+        return 4 if letter in " .,:;-()fijlrt" else 7
+
+    return round(sum(map(of, text)))
 
 
 def _asset(name: str) -> str:

@@ -23,15 +23,14 @@ from torchproof._model.result import (
     evidence_of,
     verdict_of,
 )
+from torchproof._probing.logs import log_path, new_log_folder
 from torchproof._probing.running import ExchangeFolder, probe_variables, run_probes
-from torchproof._probing.selection import command_probe, select_probes
+from torchproof._probing.selection import command_probe, command_text, named_probes, select_probes
 from torchproof._probing.standalone.built_in import EXCHANGE, Probe
-from torchproof._probing.standalone.machine import encodable
 from torchproof._run.fingerprints import conditions, project_state
 from torchproof._store.copies import remove_bytecode
 from torchproof._system.files import cache_dir, shown, work_dir
 from torchproof._system.redact import publishable
-from torchproof._system.shell import command_line
 from torchproof._table.blame import as_it_counts
 
 Probes = dict[tuple[str, ...] | None, tuple[Probe, ...]]  # by the names that a config lists
@@ -51,6 +50,8 @@ class CellJob:
     known: dict[str, ProbeResult] = field(default_factory=dict)  # these need not run again
     known_findings: tuple[Finding, ...] = ()
     known_host: Host | None = None  # where they were seen
+    commands: frozenset[str] = frozenset({COMMAND})  # the checks that are commands, not scripts
+    logs: Path | None = None  # the folder for the whole output of the user's checks
 
     @property
     def due(self) -> list[Probe]:
@@ -87,12 +88,12 @@ class CellJob:
     def _labelled(self, probe: Probe, result: ProbeResult) -> ProbeResult:
         if probe.builtin:
             return result
-        text = encodable(command_line(probe.argv)) if probe.name == COMMAND else ""
-        return replace(result, command=publishable(text, _own_places()), project=self.project)
+        text = command_text(probe.argv) if probe.name in self.commands else ""
+        return replace(result, command=text, project=self.project)
 
 
 def probes_by_names(config: Config, requests: Iterable[Request], command: Sequence[str]) -> Probes:
-    extra = (command_probe(command, Path.cwd()),) if command else ()
+    extra = named_probes(config) + ((command_probe(command, Path.cwd()),) if command else ())
     try:
         lists = {request.probes for request in requests}
         probes = {names: (*select_probes(names, config.folder), *extra) for names in lists}
@@ -100,18 +101,22 @@ def probes_by_names(config: Config, requests: Iterable[Request], command: Sequen
         where = f"{shown(config.path)}: probes"
         raise InputError(error.cause, where=where, remedy=error.remedy) from None
     if not all(probes.values()):
-        remedy = "List a probe, leave the key out, or give a command after --."
+        remedy = "List a probe, leave the key out, or give a command under [commands] or after --."
         raise InputError("the list is empty", where=f"{shown(config.path)}: probes", remedy=remedy)
     return probes
 
 
-def jobs_for(plan: Plan, locks: Iterable[Lock], command: Sequence[str]) -> list[CellJob]:
+def jobs_for(
+    plan: Plan, locks: Iterable[Lock], command: Sequence[str], logs: Path | None = None
+) -> list[CellJob]:
     probes = probes_by_names(plan.config, plan.cells.values(), command)
     jobs = [_job(plan, lock, probes[plan.cells[lock.cell].probes]) for lock in locks]
-    project = project_state(plan.config) if any(job.users_checks for job in jobs) else ""
+    project = ""
+    if any(job.users_checks for job in jobs):
+        project, logs = project_state(plan.config), logs or new_log_folder()
     here = {python: conditions(python) for python in {job.lock.cell.python for job in jobs}}
     return [
-        dataclasses.replace(job, conditions=here[job.lock.cell.python], project=project)
+        dataclasses.replace(job, conditions=here[job.lock.cell.python], project=project, logs=logs)
         for job in jobs
     ]
 
@@ -124,7 +129,8 @@ def _job(plan: Plan, lock: Lock, probes: tuple[Probe, ...]) -> CellJob:
     others = (cell for cell in plan.cells if cell != lock.cell) if takes_part(lock.cell) else ()
     peers = tuple(cell.id for cell in others if takes_part(cell))
     exchange = ExchangeFolder(work_dir("exchange"), lock.cell.id, peers)
-    return CellJob(lock, probes, exchange, plan.config.probe_timeout)
+    commands = frozenset({COMMAND, *(command.name for command in plan.config.commands)})
+    return CellJob(lock, probes, exchange, plan.config.probe_timeout, commands=commands)
 
 
 def not_run(cell: Cell, lock: Lock | None, why: str) -> CellResult:
@@ -140,7 +146,9 @@ def probe_cell(
     """Runs what is due. Each user's check gets the next of `copies`, so none can spoil another."""
     fresh = _probe(job, [probe for probe in job.due if probe.builtin], environment, host)
     for check, copy in zip(job.users_checks, copies, strict=False):
-        fresh += _probe(job, [check], copy, host, environment)
+        path = job.logs and log_path(job.logs, job.lock.cell.id, check.name)
+        (seen,) = _probe(job, [check], copy, host, environment, log_file=path)
+        fresh.append(replace(seen, log_file=str(path)) if path and path.exists() else seen)
     result = job.result(fresh)
     if result.verdict == "fail":
         from torchproof._doctor.examination import diagnose  # slow to import; most cells pass
@@ -153,7 +161,12 @@ def probe_cell(
 
 
 def _probe(
-    job: CellJob, probes: list[Probe], where: Environment, host: Host, *origins: Environment
+    job: CellJob,
+    probes: list[Probe],
+    where: Environment,
+    host: Host,
+    *origins: Environment,
+    log_file: Path | None = None,
 ) -> list[ProbeResult]:
     """Runs probes, and once more after removing damaged bytecode, from the `origins` too."""
 
@@ -168,6 +181,7 @@ def _probe(
                 exchange=job.exchange,
                 on_result=_show_progress,
                 cell=True,
+                log_file=log_file,
             )
         )
 

@@ -36,7 +36,9 @@ class Recorder:
         run = self.runs.get(host.id) or new_run(host, self._origin, self._earlier)
         if result.verdict == "fail" and regressions(self._earlier, replace(run, cells=(result,))):
             result = replace(result, regressed=True)
-        cells = {cell.id: cell for cell in run.cells} | {result.id: result}
+        # A run is shared, and a log's path is of this machine alone.
+        stored = replace(result, probes=tuple(replace(p, log_file="") for p in result.probes))
+        cells = {cell.id: cell for cell in run.cells} | {result.id: stored}
         self.runs[host.id] = run = replace(run, cells=tuple(cells.values()))
         self.paths[write_run(self._reports, run)] = None
         self.results[result.id] = host, result

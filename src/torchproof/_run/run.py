@@ -16,6 +16,7 @@ from torchproof._model.config import Config
 from torchproof._model.host import Host
 from torchproof._model.lock import Lock
 from torchproof._model.result import CellResult, Run
+from torchproof._model.table import Support, Table
 from torchproof._probing.host import detect_host, misnamed_gpu
 from torchproof._probing.standalone.built_in import EXCHANGE
 from torchproof._records.runs import new_run
@@ -41,6 +42,7 @@ class RunOptions:
     locked: bool = False
     command: Sequence[str] = ()
     slurm: bool = False
+    logs: Path | None = None  # a folder for the output of the user's checks, in place of the cache
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,7 @@ class RunOutcome:
     exit_code: ExitCode
     remarks: list[str]  # why the exit code is not what the verdicts alone would give
     complaints: list[Complaint]
+    project: Support | None = None  # what the table now says of it, over all runs
 
 
 def run_matrix(config: Config, options: RunOptions) -> RunOutcome:
@@ -64,12 +67,13 @@ def run_matrix(config: Config, options: RunOptions) -> RunOutcome:
         cells = choose_cells(plan, options.only, options.shard)
         locks = locks_for_run(plan, cells, locked=options.locked)
         earlier = condensed_runs(config.reports, _runnable(locks, host), set_aside_damaged=True)
-        jobs = jobs_for(plan, _runnable(locks, host), options.command)
+        jobs = jobs_for(plan, _runnable(locks, host), options.command, options.logs)
         jobs = _without_known(jobs, earlier, origin, host, options)
         recorder = _execute(jobs, executor, store, host, Recorder(config.reports, origin, earlier))
-    _update_table(config, locks, recorder)
+    table = _update_table(config, locks, recorder, earlier)
     run = _whole_run(jobs, locks, recorder, host, origin)
-    return _judged(plan, locks, run, earlier, list(recorder.paths))
+    outcome = _judged(plan, locks, run, earlier, list(recorder.paths))
+    return dataclasses.replace(outcome, project=table.project or None) if table else outcome
 
 
 def _executor(config: Config, store: Store, *, slurm: bool) -> tuple[Executor, str]:
@@ -119,10 +123,15 @@ def _revisit(job: CellJob, recorder: Recorder) -> CellJob | None:
     return dataclasses.replace(job, known=known, known_findings=result.findings, known_host=host)
 
 
-def _update_table(config: Config, locks: Sequence[Locked], recorder: Recorder) -> None:
+def _update_table(
+    config: Config, locks: Sequence[Locked], recorder: Recorder, earlier: Sequence[Run]
+) -> Table | None:
     changed = recorder.runs or any(each.written for each in locks)
-    if changed or not (config.reports / "README.md").exists():
-        write_report(config, site=False)
+    # A command that was removed leaves the table even if nothing has to run.
+    named = (p.is_named_command for run in earlier for result in run.cells for p in result.probes)
+    if changed or any(named) or not (config.reports / "README.md").exists():
+        return write_report(config, site=False)
+    return None
 
 
 def _whole_run(

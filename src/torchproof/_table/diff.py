@@ -210,7 +210,8 @@ def _only_unasked(last: CellResult, result: CellResult) -> bool:
     """Whether the verdict turned only because the command that failed was not run this time."""
     asked = {probe.check for probe in result.probes if is_verdict(probe)}
     failed = [probe for probe in last.probes if probe.outcome in FAILURES]
-    unasked = all(probe.name == COMMAND and probe.check not in asked for probe in failed)
+    commands = [probe for probe in failed if probe.name == COMMAND or probe.is_named_command]
+    unasked = commands == failed and not any(probe.check in asked for probe in failed)
     return result.verdict == "pass" and bool(failed) and unasked
 
 

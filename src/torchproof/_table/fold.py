@@ -1,6 +1,7 @@
 """Folds locks, inspections and runs into the table."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -23,14 +24,24 @@ from torchproof._records.runs import is_ahead, read_runs
 from torchproof._table.blame import unsuited_part
 from torchproof._table.builds import cuda_build, evidence_without_runs
 from torchproof._table.checkpoints import checkpoint_grid
+from torchproof._table.commands import Asked, asked_commands
 from torchproof._table.defects import with_defects
 from torchproof._table.earlier_locks import earlier_gpu_passes
 from torchproof._table.install import install_command
-from torchproof._table.merge import Recorded, by_cell, observe, standing_of
+from torchproof._table.merge import Recorded, by_cell, observe, standing_of, with_only
+from torchproof._table.support import support
+
+_NO_COMMANDS = Asked()
 
 
 def load_table(
-    locks: Sequence[Lock], envs: Path, reports: Path, mirrors: Mirrors, *, condensed: bool = False
+    locks: Sequence[Lock],
+    envs: Path,
+    reports: Path,
+    mirrors: Mirrors,
+    *,
+    condensed: bool = False,
+    config: Path | None = None,
 ) -> Table:
     # With `condensed`, the cost doesn't grow with the runs, and cells' histories have gaps.
     from torchproof._table.history import condensed_runs  # slow to import, and `pick` needs none
@@ -43,10 +54,12 @@ def load_table(
         for pin in lock.pins
         if pin.name == "torch" and pin.hashes[0] in by_wheel
     }
-    answers = [answer for plan in read_all_plans(envs) for answer in plan.answers.values()]
+    plans = read_all_plans(envs)
+    answers = [answer for plan in plans for answer in plan.answers.values()]
     absent = [absent for answer in answers for absent in answer.absent]
     versions = {probe.name: probe.version for probe in select_probes(list(BUILT_IN), Path())}
-    return fold(locks, runs, facts, absent, pytorch_url(mirrors), versions)
+    asked = asked_commands(envs, plans, config)
+    return fold(locks, runs, facts, absent, pytorch_url(mirrors), versions, asked)
 
 
 class _Imported(msgspec.Struct):
@@ -66,20 +79,29 @@ def fold(
     absent: Iterable[Absent],
     pytorch_index: str,
     versions: Mapping[str, str],
+    asked: Asked = _NO_COMMANDS,
 ) -> Table:
     """Makes the table. The inputs' order and repeats change nothing.
 
     `facts` are by cell id, and `versions` are those of the built-in probes today.
     """
-    results = by_cell(runs)
+    recorded = by_cell(runs)
+    results = {id: list(with_only(partial(asked.counts, id), recorded[id])) for id in recorded}
     entries = {}
     for lock in locks:
         name, install = lock.cell.id, install_command(lock, pytorch_index)
         entries[name] = _entry(lock, results.get(name, []), facts.get(name), install, versions)
     entries |= {
-        name: _unlocked(seen, versions) for name, seen in results.items() if name not in entries
+        name: _unlocked(seen, versions)
+        for name, seen in results.items()
+        if seen and name not in entries
     }
-    everything = [seen for of_cell in results.values() for seen in of_cell]
+    # What an edited or removed command gave is still history.
+    entries = {
+        name: replace(_with_not_run(entry, asked), history=_history(recorded.get(name, [])))
+        for name, entry in entries.items()
+    }
+    everything = [seen for name in recorded if name in entries for seen in recorded[name]]
     current = [
         seen
         for seen in everything
@@ -93,7 +115,18 @@ def fold(
         tuple(sorted(cells, key=lambda entry: entry.cell.sort_key, reverse=True)),
         _no_build(absent, [lock.cell for lock in locks]),
         checkpoint_grid(current),
+        support(asked, entries.values(), results) if asked.commands else msgspec.UNSET,
     )
+
+
+def _with_not_run(entry: Entry, asked: Asked) -> Entry:
+    names = dict.fromkeys(command.name for command in asked.of(entry.id) or ())
+
+    def noted(seen: Observation) -> Observation:
+        tried = {check.name for check in seen.checks}
+        return replace(seen, not_run=(*seen.not_run, *(n for n in names if n not in tried)))
+
+    return replace(entry, observations=tuple(map(noted, entry.observations))) if names else entry
 
 
 def _entry(
@@ -126,7 +159,6 @@ def _entry(
         omitted=tuple(map(str, lock.omitted)),
         build=build,
         observations=observations,
-        history=_history(results),
     )
 
 
@@ -142,7 +174,7 @@ def _with_scope(seen: Observation, host: Host, build: CudaBuild | None) -> Obser
 def _unlocked(results: list[Recorded], versions: Mapping[str, str]) -> Entry:
     cell = results[-1].result.cell
     observations = observe(results, None, versions)
-    return Entry(cell.id, cell, "unlocked", observations=observations, history=_history(results))
+    return Entry(cell.id, cell, "unlocked", observations=observations)
 
 
 def _failure(decided: list[Observation]) -> State | None:

@@ -1,7 +1,7 @@
 """Merges a cell's results from many runs into one observation a host and lock."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import date, timezone
 from typing import NamedTuple
 
@@ -101,7 +101,7 @@ def observe(
 def _without_mended(results: Sequence[Recorded], digest: str | None) -> Iterator[Recorded]:
     """Drops a project's failures, on any host, once a later state of it has passed that check."""
     current = (seen for seen in results if standing_of(seen, digest) == "current")
-    latest = {p.check: p for seen in current for p in seen.result.probes if is_verdict(p)}
+    latest = {_question(p): p for seen in current for p in seen.result.probes if is_verdict(p)}
 
     # The first release kept no command's text, and let each command replace the one before.
     unnamed = [
@@ -111,12 +111,24 @@ def _without_mended(results: Sequence[Recorded], digest: str | None) -> Iterator
     def is_mended(probe: ProbeResult) -> bool:
         if unnamed and _is_unnamed(probe) and probe.version != unnamed[-1].version:
             return True
-        now = latest.get(probe.check, probe)
+        now = latest.get(_question(probe), probe)
         moved_on = now.outcome == "pass" and now.project not in ("", probe.project)
         return probe.outcome in FAILURES and moved_on
 
+    return with_only(lambda probe: not is_mended(probe), results)
+
+
+def _question(probe: ProbeResult) -> tuple[str, str]:
+    # Two configs may share a cell, and give one name to different commands.
+    return (probe.name, probe.version) if probe.is_named_command else probe.check
+
+
+def with_only(
+    counts: Callable[[ProbeResult], bool], results: Iterable[Recorded]
+) -> Iterator[Recorded]:
+    """The results as they would be had only these probes run."""
     for seen in results:
-        kept = tuple(probe for probe in seen.result.probes if not is_mended(probe))
+        kept = tuple(filter(counts, seen.result.probes))
         if len(kept) == len(seen.result.probes):
             yield seen
         elif kept:
@@ -136,7 +148,7 @@ def _observation(
     attempts = defaultdict(list)
     for seen in results:
         for probe in seen.result.probes:
-            attempts[probe.check].append(probe)
+            attempts[_question(probe)].append(probe)
     merged = [_merge(probes, versions) for probes in attempts.values()]
     probes = [probe for probe, _ in merged]
     failures = [probe for probe in probes if probe.outcome in FAILURES]

@@ -21,8 +21,11 @@ def execute(args: argparse.Namespace) -> ExitCode:
     table = write_report(config, site=True)
     readme, site = shown(config.reports / "README.md"), shown(config.reports / "site")
     if args.json:
-        print_json({"readme": readme, "site": site, "counts": count_cells(table)})
+        project = {"project": table.project} if table.project else {}
+        print_json({"readme": readme, "site": site, "counts": count_cells(table), **project})
     else:
+        if table.project:
+            print(table.project.headline)
         print(summarise(table))
         print(f"Wrote {readme} and {shown(config.reports / 'site' / 'index.html')}")
     return ExitCode.OK
