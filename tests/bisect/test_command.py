@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from support.cli import PYTHON, torchproof
@@ -29,6 +31,7 @@ def test_the_first_bad_release_with_no_config(releases, tmp_path):
     assert (found["last_good"], found["first_bad"], found["skipped"]) == ("3.1.0", "3.1.1", [])
     assert [step["torch"] for step in found["steps"][:2]] == ["3.4.0", "3.0.0"]
     assert len(found["steps"]) <= 5
+    assert found["direction"] == "forward"
     assert list(tmp_path.iterdir()) == []
 
 
@@ -59,6 +62,16 @@ def test_what_cannot_be_locked_built_or_judged_is_stepped_over(index, tmp_path):
 def test_the_ends_are_checked_and_not_believed(releases, tmp_path, script, code, last_good):
     found = bisect(tmp_path, "--good", "3.0.1", "--bad", "3.1", script=script, code=code)
     assert (found["last_good"], found["first_bad"]) == (last_good, None)
+
+
+def test_backwards_the_oldest_release_that_works(releases, tmp_path):
+    script = "import torch; assert torch.__version__ >= '3.1.1', 'too old'"
+    found = bisect(tmp_path, "--good", "latest", "--bad", "3.0.1", script=script, code=1)
+    assert (found["last_good"], found["first_bad"]) == ("3.1.1", "3.1.0")
+    assert found["direction"] == "backward"
+    assert found["summary"].startswith("The oldest torch that works is 3.1.1.")
+    assert [step["torch"] for step in found["steps"][:2]] == ["3.0.1", "3.4.0"]
+    assert "AssertionError: too old" in Path(found["steps"][0]["log_file"]).read_text()
 
 
 def test_a_network_failure_is_no_verdict(releases, index, tmp_path):
@@ -100,7 +113,8 @@ def test_limits_hide_what_they_guard_against_until_turned_off(index, tmp_path, f
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--good", "3.3.0", "--bad", "3.1.0"], "must be older"),
+        (["--good", "3.3.0", "--bad", "3.3.0"], "nothing to search"),
+        (["--good", "3.4.0"], "--good NEWER --bad OLDER"),
         (["--good", "3.0.7", "--python", PYTHON], "Choose from 3.0.0, 3.0.1"),
         (["--good", "3.0.0", "--bad", "2021-01-01"], "dates at both ends"),
         (["--good", "2021-02-01", "--bad", "2021-01-01"], "must come before"),

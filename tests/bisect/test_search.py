@@ -1,9 +1,10 @@
 import math
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torchproof._bisect.search import find_boundary
+from torchproof._bisect.search import Trial, bisect_releases, find_boundary
 
 
 def search(marks, **options):
@@ -45,3 +46,22 @@ def test_a_stretch_of_like_skips_costs_only_its_edges():
     found, asked = search(marks, alike=lambda *_: True)
     assert (found.last_good, found.first_bad) == (299, 700)
     assert len(asked) < 22
+
+
+@pytest.mark.parametrize(
+    ("marks", "ends", "words"),
+    [
+        ("good good bad bad", ("1.9", "1.8"), "The oldest torch that works is 1.9."),
+        ("good skip skip bad", ("1.10", "1.7"), "An older one that works may be among 1.9, 1.8,"),
+        ("skip good bad skip", ("1.9", "1.8"), "passes with torch 1.9 and fails with torch 1.8"),
+        ("good good good good", ("1.7", None), "torch 1.7, the oldest searched"),
+        ("good good skip skip", ("1.9", None), "The older 1.8, 1.7 could not be tested"),
+        ("bad good good bad", (None, None), "No release was seen to work"),
+    ],
+)
+def test_backwards(marks, ends, words):
+    by_release = dict(zip(["1.10", "1.9", "1.8", "1.7"], marks.split(), strict=True))
+    found = bisect_releases(list(by_release), lambda point: Trial(point, by_release[point.torch]))
+    assert (found.direction, found.last_good, found.first_bad) == ("backward", *ends)
+    assert words in found.summary
+    assert (found.failure is None) == (ends[0] is not None and ends[1] is None)

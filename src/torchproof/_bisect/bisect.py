@@ -1,6 +1,8 @@
 """Settles what a bisection varies, from the config and the flags, and starts the search."""
 
 import logging
+import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timezone
@@ -28,6 +30,10 @@ from torchproof._system.files import shown
 _AXES = ("python", "source", "cuda")
 
 _IN_ORDER = "To find where something was fixed, make the command succeed when it sees the fault."
+_BOTH_WAYS = (
+    "Give --good OLDER --bad NEWER for the release that broke the command, "
+    "or --good NEWER --bad OLDER for the oldest that works."
+)
 
 log = logging.getLogger(__name__)
 
@@ -149,7 +155,8 @@ def _by_release(
 ) -> Bisection:
     request, torches = scope.request, scope.torches
     if request.from_files or not request.python:
-        anchor = good or bad or next(iter(torches), None)
+        # The older end chooses the Python: a new one has no builds of an old torch.
+        anchor = min(filter(None, (good, bad)), key=_age, default=next(iter(torches), None))
         request, chosen = _settled(scope, replace(request, torch=anchor), scope.config.as_of)
         torches = torches or ((chosen,) if request.from_files and not anchor else ())
     releases = _between(_releases(scope, request, (good, bad)), good, bad, torches, request)
@@ -157,6 +164,11 @@ def _by_release(
     log.info("bisecting %s, with Python %s", span, request.python)
     trials = Trials(scope.config, request, command)
     return Bisection(bisect_releases(releases, trials.test), list(trials.done.values()))
+
+
+def _age(end: str) -> list[float]:
+    """Orders the ends before any index is asked. "latest" has no number."""
+    return [int(number) for number in re.findall(r"\d+", end)] or [math.inf]
 
 
 def _settled(scope: Scope, request: Request, as_of: date | None) -> tuple[Request, str]:
@@ -189,7 +201,10 @@ def _releases(scope: Scope, request: Request, named: Sequence[str | None]) -> li
 def _between(
     releases: list[str], good: str | None, bad: str | None, torches: Sequence[str], request: Request
 ) -> list[str]:
-    """The releases to search. Where the config's own leave none, the index's ends are taken."""
+    """The releases to search, from the good end to the bad one.
+
+    Where the config's own leave none, the index's ends are taken.
+    """
 
     def named(flag: str, wanted: str) -> int:
         if found := _matching(releases, wanted):
@@ -206,9 +221,11 @@ def _between(
         last = later[-1] if later else len(releases) - 1
     if first is None:
         first = next((index for index in configured if index < last), 0)
+    if good and bad and first > last:
+        return releases[last : first + 1][::-1]
     if first >= last:
         cause = f"there is nothing to search from torch {releases[first]} to {releases[last]}"
-        raise InputError(cause, remedy=f"--good must be older than --bad. {_IN_ORDER}")
+        raise InputError(cause, remedy=_BOTH_WAYS)
     return releases[first : last + 1]
 
 

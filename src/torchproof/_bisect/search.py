@@ -1,12 +1,14 @@
 """Searches points for the first bad one, stepping over those that can't be tested."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from itertools import pairwise
-from typing import Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
+from packaging.version import Version
 
 from torchproof._errors import ToolError
 from torchproof._model.lock import Lock, Move, package_moves
@@ -78,6 +80,8 @@ class Trial(Struct, frozen=True):
     ending: str = ""  # how it ended there, without those words
     obstacle: tuple[str, ...] = ()  # what a skip is down to, the same on any day that it holds
     reused: bool = False  # an earlier trial installed the same files, so nothing ran
+    details: Mapping[str, Any] = {}  # of the command's result, such as its tests' errors
+    log_file: str = ""  # holds all that it printed
 
 
 Tester = Callable[[Point], Trial]
@@ -92,6 +96,7 @@ class Conclusion(Struct, frozen=True):
     package: str | None = None
     pin: str | None = None  # only ever one that made the command pass
     failure: Trial | None = None
+    direction: Literal["forward", "backward"] = "forward"  # "last" and "first" are in this order
 
 
 def installed_files(lock: Lock) -> dict[str, str]:
@@ -108,35 +113,56 @@ def changes_between(good: Trial, bad: Trial) -> tuple[Move, ...]:
 
 
 def bisect_releases(releases: Sequence[str], test: Tester) -> Conclusion:
-    """Finds the first bad one of `releases`, which go from old to new.
+    """Finds the first bad one of `releases`, which go from the good end to the bad one.
 
-    An end that can't be tested gives way to its neighbour.
+    From new to old, the last good one is the oldest that works. An end that can't be tested gives
+    way to its neighbour.
     """
     points = [Point(torch=release) for release in releases]
-    newest = _first_testable(reversed(points), test)
-    if newest is None:
+    if Version(releases[0]) > Version(releases[-1]):
+        return replace(_search(points, test, backward=True), direction="backward")
+    return _search(points, test, backward=False)
+
+
+def _search(points: list[Point], test: Tester, *, backward: bool) -> Conclusion:
+    end = _first_testable(reversed(points), test)
+    if end is None:
         raise ToolError(
             f"none of the {len(points)} releases could be tested: {test(points[-1]).reason}",
             remedy="Check the requirements, or try another Python with --python.",
         )
-    if test(newest).mark == "good":
-        summary = f"The command passes with {newest}, so there is no break to look for."
-        return Conclusion(summary, last_good=newest.torch)
-    oldest = _first_testable(points, test) or newest
-    if test(oldest).mark == "bad":
-        where = f"both {oldest} and {newest}" if oldest != newest else f"{newest}, the only one"
+    if test(end).mark == "good":
+        summary = f"The command passes with {end}, so there is no break to look for."
+        if backward:
+            summary = _works_at_the_end(end, points[points.index(end) + 1 :])
+        return Conclusion(summary, last_good=end.torch)
+    start = _first_testable(points, test) or end
+    if test(start).mark == "bad":
+        where = f"both {start} and {end}" if start != end else f"{end}, the only one"
         summary = f"The command fails with {where}. No release was seen to work."
-        return Conclusion(summary, failure=test(newest))
-    between = points[points.index(oldest) : points.index(newest) + 1]
+        # The newer one's failure is the surprise.
+        return Conclusion(summary, failure=test(start if backward else end))
+    between = points[points.index(start) : points.index(end) + 1]
     found = find_boundary(between, lambda point: test(point).mark)
     good, bad = test(found.last_good), test(found.first_bad)
     skipped = tuple(str(point.torch) for point in found.skipped)
     summary = f"The command passes with {good.point} and fails with {bad.point}."
     if skipped:
-        summary += f" The break may lie in {', '.join(skipped)}, which could not be tested."
+        doubt = "An older one that works may be among" if backward else "The break may lie in"
+        summary += f" {doubt} {', '.join(skipped)}, which could not be tested."
+    if backward:
+        works = "was seen to work" if skipped else "works"
+        summary = f"The oldest torch that {works} is {good.point.torch}. {summary}"
     return Conclusion(
         summary, good.point.torch, bad.point.torch, skipped, changes_between(good, bad), failure=bad
     )
+
+
+def _works_at_the_end(oldest: Point, untested: Sequence[Point]) -> str:
+    if untested:
+        names = ", ".join(str(point.torch) for point in untested)
+        return f"The command passes with {oldest}. The older {names} could not be tested."
+    return f"The command passes with {oldest}, the oldest searched. An older one may work too."
 
 
 def _first_testable(points: Iterable[Point], test: Tester) -> Point | None:

@@ -21,6 +21,7 @@ from torchproof._model.lock import Lock, Note
 from torchproof._model.result import ProbeResult
 from torchproof._model.spelling import is_exact
 from torchproof._probing.host import detect_host
+from torchproof._probing.logs import log_path, new_log_folder
 from torchproof._probing.running import probe_variables, run_probes
 from torchproof._probing.selection import command_probe
 from torchproof._resolve.problem import ConflictError, LockJob, Needs
@@ -43,6 +44,7 @@ class Trials:
         self.done: dict[Point, Trial] = {}
         self._config, self._request = config, request
         self._probe = command_probe(command, Path.cwd())
+        self._logs = new_log_folder()
         self._host = detect_host()
         self._store = Store(mirrors_to_build_from(config), disk_budget=config.disk_budget)
         self._by_files: dict[frozenset[tuple[str, str]], Trial] = {}
@@ -118,25 +120,31 @@ class Trials:
         return [reason for reason in lock.omitted if reason not in usual]
 
     def _build_and_run(self, point: Point, lock: Lock) -> Trial:
+        # By date, one cell is tried with many locks.
+        path = log_path(self._logs, lock.cell.id, f"step-{len(self.done) + 1}")
         try:
-            result = self._run(lock)
+            result = self._run(lock, path)
         except UninstallableError as error:
             return Trial(point, "skip", error.cause, lock, obstacle=(error.cause,))
+        kept = str(path) if path.exists() else ""
         if result.outcome == "error":
             if result.details.get("started") is False:
                 remedy = "Check its name, or add the package that provides it with --with."
                 raise InputError(result.reason, remedy=remedy)
-            raise ToolError(f"the command could not be run: {result.reason}", where=point)
+            raise ToolError(
+                f"the command could not be run: {result.reason}",
+                where=point,
+                remedy=kept and f"Its output is in {kept}.",
+            )
         if result.outcome == "pass":
-            return Trial(point, "good", lock=lock)
+            return Trial(point, "good", lock=lock, log_file=kept)
         code = result.details.get("exit_code")
         mark: Mark = "skip" if code == _ASKS_TO_SKIP else "bad"
         ending = f"exit code {code}" if code else result.reason
-        return Trial(
-            point, mark, result.reason, lock, result.log, ending, obstacle=(result.reason,)
-        )
+        trial = Trial(point, mark, result.reason, lock, result.log, ending, (result.reason,))
+        return replace(trial, details=result.details, log_file=kept)
 
-    def _run(self, lock: Lock) -> ProbeResult:
+    def _run(self, lock: Lock, log_file: Path) -> ProbeResult:
         with self._store.lease(lock) as shared, self._store.private_copy(shared) as environment:
             (result,) = run_probes(
                 [self._probe],
@@ -145,6 +153,7 @@ class Trials:
                 variables=probe_variables(environment, scrub=True),
                 timeout=self._config.probe_timeout,
                 cell=True,
+                log_file=log_file,
             )
         return result
 

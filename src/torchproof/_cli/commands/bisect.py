@@ -12,7 +12,7 @@ from msgspec.structs import asdict
 from torchproof._bisect.bisect import BisectOptions, bisect
 from torchproof._bisect.search import Conclusion, Trial
 from torchproof._cli.options import add_config, add_json, iso_date
-from torchproof._cli.output import print_json, printable
+from torchproof._cli.output import error_lines, print_json, printable
 from torchproof._errors import ExitCode, InputError, problem_if
 from torchproof._model import spelling
 
@@ -25,7 +25,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     end: dict[str, Any] = {"type": _flag(_end), "metavar": "VERSION|DATE"}
     add("--good", **end, help="where the command passes; default: the oldest release")
-    add("--bad", **end, help="where it fails; default: the newest release, or today")
+    add(
+        "--bad",
+        **end,
+        help="where it fails; default: the newest release, or today. "
+        "A release older than --good finds the oldest that works",
+    )
     add_config(parser)
     add("--python", type=_flag(spelling.parse_python), metavar="V", help="such as 3.11")
     add("--torch", type=_flag(_torch), metavar="SPEC", help="a version or a range")
@@ -80,13 +85,16 @@ def _step(trial: Trial) -> dict[str, object]:
         "outcome": trial.mark,
         "reason": trial.reason,
         "reused": trial.reused,
+        "log_file": trial.log_file or None,
     }
 
 
 def _print_conclusion(found: Conclusion) -> None:
     lines = []
     if failure := found.failure:
-        output = [*failure.log.strip().splitlines()[-_LOG_LINES:], failure.ending]
+        errors = error_lines(failure.details)
+        output = [*(errors or failure.log.strip().splitlines()[-_LOG_LINES:]), failure.ending]
+        output += [f"Log: {failure.log_file}"] if failure.log_file else []
         lines += [f"The failure ({failure.point}):", *(f"  {line}" for line in output), ""]
     if found.changes:
         lines.append(f"Changed from {found.last_good} to {found.first_bad}:")
