@@ -165,3 +165,39 @@ def test_no_two_checks_share_a_file(tmp_path):
     paths = [log_path(tmp_path, "cell", n) for n in ("a/b.py", "a_b.py", "A_b.py", "../x" * 90)]
     assert len({path.name.lower() for path in paths}) == 4
     assert {path.parent for path in paths} == {tmp_path}
+
+
+AWKWARD = """
+import pytest
+
+@pytest.fixture
+def broken():
+    raise OSError("fixture")
+
+def test_fixture(broken):
+    pass
+
+def test_prints_totals():
+    print("3 passed in 0.1s")
+    raise KeyError("first")
+
+def test_words_on_the_next_line():
+    raise AssertionError("\\nNot equal to tolerance\\n\\nMismatch")
+"""
+
+
+@pytest.mark.parametrize("style", ["long", "line", "native"])
+def test_no_failure_is_lost_to_what_came_before_it(tmp_path, style):
+    (tmp_path / "test_it.py").write_text(AWKWARD)
+    telling = told(output_of(tmp_path, "-m", "pytest", f"--tb={style}"))
+    assert telling.totals.startswith("2 failed, 1 error")
+    fixture, first, (_, last) = telling.errors
+    assert (fixture, first) == ((1, "OSError: fixture"), (1, "KeyError: 'first'"))
+    assert style == "line" or last == "AssertionError: Not equal to tolerance"
+
+
+def test_a_failure_with_no_exception_is_counted_beside_the_others():
+    silent = "=== FAILURES ===\n" + "___ test ___\n[XPASS(strict)]\n" * 2
+    assert not told(silent).errors
+    errors = told(f"{silent}___ test ___\nE   OSError: no\n").errors
+    assert errors == ((2, "a failure with no exception"), (1, "OSError: no"))

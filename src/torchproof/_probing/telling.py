@@ -57,8 +57,9 @@ class _Tally:
 
 class Listener:
     def __init__(self) -> None:
-        # pytest tells of each failure in up to three ways. The first has its words in full.
-        self._cases, self._one_liners, self._summaries = _Tally(), _Tally(), _Tally()
+        # pytest tells of each failure twice, and its summary cuts the words short.
+        self._cases, self._summaries = _Tally(), _Tally()
+        self._silent = 0  # failed tests that show no exception, such as doctests
         self._totals = self._exception = self._complaint = self._ran = ""
         self._part = self._previous = self._unfinished = ""
         self._in_case = False  # within the report of one failed test
@@ -77,8 +78,11 @@ class Listener:
     def told(self) -> Telling:
         self.hear("\n")
         self._end_case()
-        tallies = (self._cases, self._one_liners, self._summaries)
-        errors = next(filter(None, (tally.commonest_first() for tally in tallies)), [])
+        errors = self._cases.commonest_first()
+        if errors and self._silent:  # alone, they would only displace the last lines
+            errors.append((self._silent, "a failure with no exception"))
+            errors.sort(key=lambda error: -error[0])
+        errors = errors or self._summaries.commonest_first()
         return Telling(self._totals, tuple(errors), self._exception or self._complaint)
 
     def _line(self, line: str) -> None:
@@ -91,9 +95,11 @@ class Listener:
             self._tag = None if self._in_case and found[1].strip(" +") else found[1]
         elif line.startswith("E  ") or line == "E":
             self._marked_as_error(line[1:].strip())
+        elif self._previous == self._latest and self._latest.endswith(("Error:", "Exception:")):
+            self._raised(f"{self._latest} {line.strip()}")  # as NumPy's assertions are printed
         elif self._part == "FAILURES" and (found := _PYTEST_ONE_LINE.fullmatch(line)):
             if not self._in_case:
-                self._one_liners.add(found[1])
+                self._cases.add(found[1])
         elif self._part.startswith("short test") and (found := _PYTEST_SUMMARY.fullmatch(line)):
             self._summaries.add(found[1])
         elif _EXCEPTION.fullmatch(line):  # a syntax error comes with no traceback
@@ -104,7 +110,9 @@ class Listener:
     def _frames_a_report(self, line: str) -> bool:
         """Follows the headings and totals of a test runner, and says whether this was one."""
         if found := _PYTEST_TOTALS.fullmatch(line):
-            self._end_suite(found[1])
+            # A suite with a failed test doesn't end in a pass: that test printed this.
+            if self._part not in ("FAILURES", "ERRORS") or _WENT_WRONG.search(found[1]):
+                self._end_suite(found[1])
         elif self._ran and _UNITTEST_VERDICT.fullmatch(line):
             self._end_suite(f"{self._ran}: {line}")
         elif _UNITTEST_RAN.fullmatch(line):
@@ -140,12 +148,16 @@ class Listener:
 
     def _marked_as_error(self, text: str) -> None:
         """pytest marks each line of an exception, and a syntax error starts with its place."""
-        known = self._error if self._in_case else self._exception
+        known = self._latest
         goes_on = self._previous.startswith("E  ") or self._previous == "E"
         if not goes_on or (known.startswith('File "') and _EXCEPTION.fullmatch(text)):
             self._raised(text)
         elif known.endswith(":") and text:  # its words start on the next line
             self._raised(f"{known} {text}")
+
+    @property
+    def _latest(self) -> str:
+        return self._error if self._in_case else self._exception
 
     def _raised(self, text: str) -> None:
         if self._in_case:
@@ -156,6 +168,8 @@ class Listener:
     def _end_case(self) -> None:
         if self._error:
             self._cases.add(self._error)
+        elif self._in_case:
+            self._silent += 1
         self._in_case = self._captured = False
         self._error, self._tag = "", None
 
