@@ -28,6 +28,7 @@ def load(folder, value, name="tests", probes="[]"):
             ["env", "A=1", "pytest", "--ignore-glob=*_gpu.py"],
         ),
         ('grep "a$" \\; a\\ b', ["grep", "a$", ";", "a b"]),
+        ("fetch http://localhost/a?b=1", ["fetch", "http://localhost/a?b=1"]),
         ("pytest \\\n  -q\n", ["pytest", "-q"]),
         (["pytest", "-v", "-v", " $A ", "", ";"], ["pytest", "-v", "-v", " $A ", "", ";"]),
     ],

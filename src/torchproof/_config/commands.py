@@ -14,6 +14,8 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}")
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _QUOTED = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\\W""", re.DOTALL)
 _EXPANSION = r"\$[\w{(]\w*|`"
+# A pattern in an option or an address matches no file, so a shell too would hand it on.
+_PATHS = r"(?<!\S)(?!-|\S*://)\S*[*?]\S*|(?<!\S)~\S*"
 _IN_A_SHELL = 'name a shell yourself, as in ["sh", "-c", "..."]'
 _SEVERAL = f"Give each command a name of its own, or {_IN_A_SHELL}."
 _AS_IT_IS = "If the program is to get it as it is, put it in single quotes."
@@ -22,8 +24,7 @@ _SHELL_SYNTAX = {
     r"&&|\|\||;|\n": _SEVERAL,
     r"\d?[<>]+(?:&\d)?|[|&()]": f"All output is kept in a log. Leave it out, or {_IN_A_SHELL}.",
     _EXPANSION: f"Write the value out, or {_IN_A_SHELL}. {_AS_IT_IS}",
-    # A pattern in an option matches no file, so a shell too would hand it on.
-    r"(?<!\S)(?!-)\S*[*?]\S*|(?<!\S)~\S*": f"Write the paths out, or {_IN_A_SHELL}. {_AS_IT_IS}",
+    _PATHS: f"Write the paths out, or {_IN_A_SHELL}. {_AS_IT_IS}",
     r"(?<!\S)#": f"Put a comment after the closing quote. {_AS_IT_IS}",
     r"\\": "Write paths with /, on Windows too.",
 }
