@@ -1,5 +1,6 @@
 """`[commands]`, from the config to the log and the table."""
 
+import json
 from pathlib import Path
 
 from support.cli import torchproof
@@ -67,3 +68,27 @@ def test_a_command_that_is_removed_leaves_the_table_though_nothing_runs(project,
     assert len(project.runs) == 1
     assert "broken" not in table(project)
     assert "# PyTorch compatibility" in table(project)
+
+
+def test_a_release_that_cannot_be_locked_is_not_claimed(project, index):
+    index.add(torch_wheel("2.5.0", requires=["gone"]), torch_wheel("2.5.1"))
+    matrix = {"torch": ["2.5.0", "2.5.1"], "probes": []}
+    commands = '[commands]\ntests = "python -c pass"\n'
+    project.configure(below=commands, **matrix)
+    assert ": torch 2.5.1\n" in project("run", code=None).stdout
+    assert "| 2.5.1 |  | 2.5.0 |" in table(project)
+    project.configure(below=f'{commands}[[exclude]]\ntorch = "2.5.0"', **matrix)
+    assert project("report", "--json").json["project"]["not_run"] == []
+    project.configure(below=commands, requirements=["gone"], **matrix)
+    assert "this one left 1 cell of those untested" in project("run", code=None).stdout
+
+
+def test_a_commands_text_holds_no_secret_and_no_folder_wherever_we_are(project, index, tmp_path):
+    index.add(torch_wheel("2.5.1"))
+    argv = ["python", "-c", "pass", "MY_TOKEN=s3cr3t-v4lu3", str(project.folder / "data")]
+    config = project.configure(below=f"[commands]\ntests = {json.dumps(argv)}", probes=[])
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    torchproof("run", "--config", config, cwd=elsewhere)
+    assert "s3cr3t" not in project.everything_written
+    assert "<project>" in project.runs[0]["cells"][0]["probes"][0]["command"]
+    assert f"{project.folder.name}/data" not in table(project)

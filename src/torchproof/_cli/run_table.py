@@ -13,6 +13,7 @@ from rich.text import Text
 from torchproof._cli.output import counted, error_lines, print_findings, printable
 from torchproof._model.config import Config
 from torchproof._model.result import CellResult, Outcome, ProbeResult
+from torchproof._model.table import Support
 from torchproof._system.files import shown
 from torchproof._table.large_index import is_defect
 
@@ -66,13 +67,21 @@ def print_run(outcome: "RunOutcome", config: Config) -> None:
     for remark in outcome.remarks:
         print(printable(remark))
     if outcome.project:
-        print(printable(outcome.project.headline))
+        print(printable(_headline(outcome.project, here)))
     for folder in {Path(p.log_file).parent for r in here for p in r.probes if p.log_file}:
         print(f"Logs:  {shown(folder)}")
     for path in outcome.paths:
         print(f"Run:   {shown(path)}")
     print(f"Table: {shown(config.reports / 'README.md')}")
     print(f"Locks: {shown(config.envs)}")
+
+
+def _headline(project: Support, results: Sequence[CellResult]) -> str:
+    """The table keeps a pass when a cell can't be tested again, and that is no news of this run."""
+    claimed = {*project.passed, *project.mixed}
+    untested = sum(r.verdict == "untested" and r.cell.torch in claimed for r in results)
+    but = f" (over all runs; this one left {counted(untested, 'cell')} of those untested)"
+    return project.headline + (but if untested else "")
 
 
 def _print_trouble(result: CellResult) -> None:

@@ -16,6 +16,7 @@ from torchproof._model import spelling
 from torchproof._model.config import (
     Command,
     Config,
+    Exclusion,
     FailOn,
     LockerName,
     Mirrors,
@@ -26,7 +27,7 @@ from torchproof._model.config import (
 from torchproof._model.platform import host_platform
 from torchproof._model.spelling import parse_size
 from torchproof._system.files import read_text, shown
-from torchproof._system.redact import learn
+from torchproof._system.redact import learn, learn_assignment
 
 MAX_CONFIG_BYTES = 2**20
 
@@ -70,9 +71,10 @@ def load_config(path: Path | None) -> Config:
     )
 
 
-def load_commands(path: Path) -> tuple[Command, ...]:
-    """Only `[commands]`, for a table that several configs share."""
-    return _commands(_root_table(path), path.parent)
+def load_commands(path: Path) -> tuple[tuple[Command, ...], tuple[Exclusion, ...]]:
+    """Only `[commands]` and the cells to leave out, for a table that several configs share."""
+    root = _root_table(path)
+    return _commands(root, path.parent), read_exclusions(root, _HOMES)
 
 
 def load_mirrors(path: Path | None) -> Mirrors:
@@ -134,6 +136,7 @@ def _commands(root: Section, folder: Path) -> tuple[Command, ...]:
     commands = read_commands(table, folder)
     for word in (word for command in commands for word in command.argv):
         learn(word, index=False)
+        learn_assignment(word)
     return commands
 
 

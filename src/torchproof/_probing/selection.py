@@ -63,9 +63,9 @@ def command_version(argv: Sequence[str]) -> str:
     return _digest([os.fsencode(part) for part in argv])
 
 
-def command_text(argv: Sequence[str], *system: str) -> str:
-    """As it is stored and published, quoted for this OS or the given one."""
-    places = {Path.cwd(): "<project>", cache_dir(): "<cache>"}
+def command_text(argv: Sequence[str], folder: Path | None, *system: str) -> str:
+    """As it is stored and published, quoted for this OS or the given one. It runs in `folder`."""
+    places = {folder or Path.cwd(): "<project>", cache_dir(): "<cache>"}
     return publishable(encodable(command_line(argv, *system)), places)
 
 

@@ -88,7 +88,8 @@ class CellJob:
     def _labelled(self, probe: Probe, result: ProbeResult) -> ProbeResult:
         if probe.builtin:
             return result
-        text = command_text(probe.argv) if probe.name in self.commands else ""
+        folder = Path(probe.cwd) if probe.cwd else None
+        text = command_text(probe.argv, folder) if probe.name in self.commands else ""
         return replace(result, command=text, project=self.project)
 
 

@@ -92,6 +92,13 @@ def learn_password(password: str) -> None:
         _values.add(password)
 
 
+def learn_assignment(word: str) -> None:
+    """Notes the value of a `NAME=value`, if it would be hidden as a variable of our own."""
+    name, _, value = word.partition("=")
+    if name.isidentifier() and name.isupper() and _SECRET_NAME.search(name):
+        _values.update([value] if len(value) >= _SHORTEST_SECRET else [])
+
+
 def with_logins_encoded(setting: str) -> str:
     def encoded(login: re.Match[str]) -> str:
         parts = login[0][:-1].split(":", 1)

@@ -39,6 +39,9 @@ def support(
 ) -> Support:
     entries = [entry for entry in entries if entry.lock_digest and asked.of(entry.id)]
     judged = [_Judged(e.cell, _status(e, asked.of(e.id) or ())) for e in entries]
+    # A release that could not be locked must not hide in a series that otherwise passed.
+    unlocked = asked.planned - {entry.cell for entry in entries}
+    judged += [_Judged(cell, "not-run") for cell in unlocked if asked.of(cell.id)]
     every = {each.cell.torch for each in judged}
     passing, failing = _releases(judged, "passed"), _releases(judged, "failed")
     passed, mixed, failed = passing - failing, passing & failing, failing - passing
@@ -49,10 +52,11 @@ def support(
     for factor, releases in sorted(factors.items()):
         claims.append(f"{_claim(releases, every)} depending on {factor}")
     otherwise = "no torch passes" if failed else "not run"
+    texts = ((c.name, command_text(c.argv, asked.folder, "linux")) for c in asked.commands)
     return Support(
         asked.project,
         f"torch {'; '.join(claims)}" if claims else otherwise,
-        tuple(ProjectCommand(c.name, command_text(c.argv, "linux")) for c in asked.commands),
+        tuple(ProjectCommand(name, text) for name, text in texts),
         passed=_in_order(passed),
         mixed=_in_order(mixed),
         failed=_in_order(failed),
