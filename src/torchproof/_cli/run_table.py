@@ -3,14 +3,17 @@
 import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from msgspec.structs import replace
 from rich.console import Console
 from rich.text import Text
 
-from torchproof._cli.output import counted, print_findings, printable
+from torchproof._cli.output import counted, error_lines, print_findings, printable
 from torchproof._model.config import Config
 from torchproof._model.result import CellResult, Outcome, ProbeResult
+from torchproof._model.table import Support
 from torchproof._system.files import shown
 from torchproof._table.large_index import is_defect
 
@@ -63,10 +66,22 @@ def print_run(outcome: "RunOutcome", config: Config) -> None:
         print(f"Locked, not run here: {counted(count, 'cell')} for {platform}.")
     for remark in outcome.remarks:
         print(printable(remark))
+    if outcome.project:
+        print(printable(_headline(outcome.project, here)))
+    for folder in {Path(p.log_file).parent for r in here for p in r.probes if p.log_file}:
+        print(f"Logs:  {shown(folder)}")
     for path in outcome.paths:
         print(f"Run:   {shown(path)}")
     print(f"Table: {shown(config.reports / 'README.md')}")
     print(f"Locks: {shown(config.envs)}")
+
+
+def _headline(project: Support, results: Sequence[CellResult]) -> str:
+    """The table keeps a pass when a cell can't be tested again, and that is no news of this run."""
+    claimed = {*project.passed, *project.mixed}
+    untested = sum(r.verdict == "untested" and r.cell.torch in claimed for r in results)
+    but = f" (over all runs; this one left {counted(untested, 'cell')} of those untested)"
+    return project.headline + (but if untested else "")
 
 
 def _print_trouble(result: CellResult) -> None:
@@ -79,10 +94,15 @@ def _print_trouble(result: CellResult) -> None:
         return
     print(f"\n{result.id}")
     for probe in wrong:
-        print_probes([probe])
-        last_lines = "\n".join(probe.log.rstrip().splitlines()[-_LOG_LINES:])
-        if last_lines:
-            print(textwrap.indent(printable(last_lines), "    | ", lambda _: True))
+        errors = error_lines(probe.details) if probe.outcome == "fail" else []
+        if errors and "changed" not in probe.details:  # the reason would say the same, in one line
+            print_probes([replace(probe, reason=f"exit code {probe.details['exit_code']}")])
+        else:
+            print_probes([probe])
+        if lines := "\n".join(errors or probe.log.rstrip().splitlines()[-_LOG_LINES:]):
+            print(textwrap.indent(printable(lines), "    | ", lambda _: True))
+        if probe.log_file:
+            print(f"    Log: {shown(Path(probe.log_file))}")
     if result.findings:
         print()
         print_findings(result.findings)
