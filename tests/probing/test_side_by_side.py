@@ -109,10 +109,10 @@ def test_what_goes_wrong_is_one_probes_alone(run, code, outcome, reason):
 @pytest.mark.parametrize(
     ("code", "first"), [("os.abort()", "crash"), ("require(False, 'wrong')", "fail")]
 )
-def test_a_failure_first_try_is_repeated_alone_and_not_hidden(run, code, first):
+def test_a_failure_in_company_is_repeated_alone_and_not_hidden(run, code, first):
     results = run({"cublas-load": f"forked and {code}", "nccl-load": "time.sleep(0.5)"})
     again = results["cublas-load"]
-    assert (again.outcome, again.details["in_company"]) == ("pass", first)
+    assert (again.outcome, again.details["first_try"]) == ("pass", first)
     assert f"on a second try, alone and in a new process; first {first}" in again.reason
     assert ("Fatal Python error" in again.log) == (first == "crash")
     assert again.details["time"][0] > results["nccl-load"].details["time"][1]

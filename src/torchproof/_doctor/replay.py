@@ -50,10 +50,9 @@ class Replay:
         for library in fresh:
             if proven and not any(map(cuda_library, library.binary.needed)):
                 continue
-            references = library.binary.symbols.references
             # Looking up the others would mean reading all of torch's own symbols.
-            of_interest = filter(_may_be_cudas, references) if proven else references
-            for reference in self.loader.unbound(of_interest, opened):
+            only = _may_be_cudas if proven else None
+            for reference in self.loader.unbound(library, opened, only):
                 provider = self._provider(reference, opened)
                 of_cuda = provider is not None and cuda_library(provider.path.name)
                 # With a library absent, a symbol of no known home may simply be one of its own.

@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -64,10 +64,12 @@ class Loader:
             self._shared += opened.libraries
         return opened
 
-    def unbound(self, references: Iterable[Reference], opened: Opened) -> Iterator[Reference]:
-        """Those of a library's references that nothing in its scope satisfies."""
+    def unbound(
+        self, library: Library, opened: Opened, only: Callable[[Reference], bool] | None = None
+    ) -> Iterator[Reference]:
+        """The library's references that nothing in its scope satisfies."""
         scope = [each.binary for each in dict.fromkeys([*opened.libraries, *self._shared])]
-        for reference in references:
+        for reference in filter(only, library.binary.symbols.references):
             named = self.loaded(reference.library)
             if reference.library and not named:
                 continue  # a missing or built-in library: no symbol of it can be judged
