@@ -59,7 +59,7 @@ def test_check_works_offline_and_sees_each_kind_of_staleness(stocked, index):
     stocked("lock", "--check")
     path.write_text(written.replace("lib==1", "lib==3"))
     assert "edited" in stocked("lock", "--check", code=1).stdout
-    path.write_text(written[:-20])
+    path.write_text(written[: written.rindex("sha256:") + 20])
     assert "damaged" in stocked("lock", "--check", code=1).stdout
     path.write_text(written)
     stocked.configure(requirements=["other"])

@@ -9,7 +9,7 @@ from ruamel.yaml.scalarstring import SingleQuotedScalarString as Quoted
 
 from torchproof._index.conda import pin_of, public_url
 from torchproof._model.cell import Cell
-from torchproof._model.lock import Lock
+from torchproof._model.lock import Lock, Pin
 from torchproof._model.platform import CONDA_SUBDIRS
 from torchproof._model.wheels import DistFile
 from torchproof._records.locks import lock_filename
@@ -28,7 +28,7 @@ def format_conda_lock(
 ) -> str:
     subdir = CONDA_SUBDIRS[lock.cell.platform]
     packages = [_conda_package(record) for record in records]
-    packages += [_pip_package(pin.name, pin.version, files[pin.name][0]) for pin in lock.pins]
+    packages += [_pip_package(pin, files[pin.name][0], lock) for pin in lock.pins]
     common = {"platform": subdir, "category": "main", "optional": False}
     document = {
         "version": 1,
@@ -59,12 +59,12 @@ def _conda_package(record: RepoDataRecord) -> dict[str, object]:
     }
 
 
-def _pip_package(name: str, version: str, file: DistFile) -> dict[str, object]:
+def _pip_package(pin: Pin, file: DistFile, lock: Lock) -> dict[str, object]:
     return {
-        "name": name,
-        "version": Quoted(version),
+        "name": pin.name,
+        "version": Quoted(pin.version),
         "manager": "pip",
-        "dependencies": {},
+        "dependencies": {name: Quoted("*") for name in lock.needed_by(pin.name)},
         "url": file.url,
         "hash": {"sha256": Quoted(file.sha256)},
     }

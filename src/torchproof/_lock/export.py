@@ -131,15 +131,16 @@ def format_pylock(lock: Lock, files: Mapping[str, Sequence[DistFile]]) -> str:
         created_by="torchproof",
         requires_python=SpecifierSet(f"=={lock.cell.python}.*"),
         environments=[Marker(" and ".join(conditions))],
-        packages=[_package(pin, files[pin.name]) for pin in sorted(lock.pins)],
+        packages=[_package(pin, files[pin.name], lock) for pin in sorted(lock.pins)],
     )
     return tomlkit.dumps(document.to_dict())
 
 
-def _package(pin: Pin, files: Sequence[DistFile]) -> pylock.Package:
+def _package(pin: Pin, files: Sequence[DistFile], lock: Lock) -> pylock.Package:
     def place(file: DistFile) -> dict[str, Any]:
         return {"url": file.url, "size": file.size or None, "hashes": {"sha256": file.sha256}}
 
+    askers = [via.by for via in lock.via if via.package == pin.name]
     source = next((file for file in files if not file.is_wheel), None)
     wheels = [pylock.PackageWheel(name=f.filename, **place(f)) for f in files if f.is_wheel]
     # An archive that was asked for by address need not be named like an sdist.
@@ -147,6 +148,8 @@ def _package(pin: Pin, files: Sequence[DistFile]) -> pylock.Package:
     return pylock.Package(
         name=canonicalize_name(pin.name),
         version=Version(pin.version) if pin.version else None,
+        dependencies=[{"name": name} for name in lock.needed_by(pin.name)] or None,
+        tool={"torchproof": {"via": askers}} if askers else None,
         archive=pylock.PackageArchive(**place(archive)) if archive else None,
         sdist=pylock.PackageSdist(name=sdist.filename, **place(sdist)) if sdist else None,
         wheels=wheels or None,

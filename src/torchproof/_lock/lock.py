@@ -4,7 +4,7 @@ import functools
 import hashlib
 import logging
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -15,7 +15,9 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from torchproof._errors import InputError, TorchproofError
+from torchproof._lock.dates import how_to_lift
 from torchproof._lock.plan import Plan, describe_files, make_plan
+from torchproof._lock.upgrade import named_in, refuse_unknown, refuse_unmovable
 from torchproof._model.cell import Cell
 from torchproof._model.config import Config, LockerName, Request
 from torchproof._model.lock import Lock, Move, Note, package_moves
@@ -30,7 +32,7 @@ from torchproof._resolve.problem import LockJob, Needs
 from torchproof._store.store import Store
 from torchproof._system.files import ForeignFileError, relative, shown
 from torchproof._system.process import each
-from torchproof._system.redact import for_hashing
+from torchproof._system.redact import for_hashing, hide_secrets
 
 if TYPE_CHECKING:
     from torchproof._lock.sources import Sources
@@ -44,6 +46,12 @@ class LockOptions:
     upgrade: bool = False
     as_of: date | None = None
     locker: LockerName | None = None
+    packages: tuple[str, ...] = ()  # to upgrade, while the other pins and the plan stay
+    undated: bool = False  # drop the date that a lock has stored
+
+    @property
+    def anew(self) -> bool:
+        return self.upgrade or bool(self.as_of and not self.packages)
 
 
 @dataclass(frozen=True)
@@ -67,29 +75,42 @@ class Locked:
     written: bool = False
     moves: tuple[Move, ...] = ()  # against the lock that it replaces
     error: TorchproofError | None = None
+    outcome: tuple[Note, ...] = ()  # what else came of the options, even where nothing is written
 
     @property
     def remarks(self) -> list[Note]:
         if not self.lock:
             return []
         omitted = [Note(f"left out: {reason}") for reason in self.lock.omitted]
-        return [*self.lock.notes, *omitted, *(Note(f"moved: {move}") for move in self.moves)]
+        moved = [Note(f"moved: {move}") for move in self.moves]
+        return [*self.lock.notes, *omitted, *moved, *self.outcome]
 
 
-def lock_config(config: Config, options: LockOptions) -> tuple[Plan, list[Locked]]:
+def lock_config(
+    config: Config, options: LockOptions, choose: Callable[[Plan], Iterable[Cell]]
+) -> tuple[Plan, list[Locked]]:
+    refuse_unmovable(options.packages)
+    if options.undated and config.as_of:
+        raise InputError(
+            f"--no-as-of can't lift the date that `as-of` sets here, {config.as_of}",
+            where=shown(config.path),
+            remedy="Remove that setting, then lock with --no-as-of again.",
+        )
     with Store(config.mirrors).in_use():
-        plan = make_plan(config, anew=options.upgrade or bool(options.as_of), as_of=options.as_of)
-        return plan, lock_cells(plan, plan.cells, options)
+        plan = make_plan(config, anew=options.anew, as_of=options.as_of)
+        return plan, lock_cells(plan, choose(plan), options)
 
 
 def lock_cells(plan: Plan, cells: Iterable[Cell], options: LockOptions) -> list[Locked]:
     # One cell's failure stops no other, and leaves its old lock as it was.
     states = [lock_state(plan.config, cell, plan.cells[cell]) for cell in cells]
+    locks = [state.lock for state in states if state.lock]
+    refuse_unknown(options.packages, locks, all_current=not any(s.problem for s in states))
     results = {state.cell: Locked(state.cell, state.path, state.lock) for state in states}
     if due := [state for state in states if _is_due(state, options)]:
         from torchproof._lock.sources import Sources  # slow to import; reruns don't need it
 
-        sources = Sources(plan.config, refresh=options.upgrade)
+        sources = Sources(plan.config, refresh=options.upgrade or bool(options.packages))
         relock = functools.partial(_relock, plan, sources, options)
         results |= {done.cell: done for done in each(relock, due, _workers(due))}
     if any(done.lock for done in results.values()):
@@ -107,8 +128,10 @@ def _is_due(state: LockState, options: LockOptions) -> bool:
     if state.problem or not state.lock:
         return True
     other_date = options.as_of is not None and str(options.as_of) != state.lock.as_of
+    other_date |= options.undated and bool(state.lock.as_of)
     other_locker = _locker(state, options.locker) not in (None, state.lock.locker)
-    wanted = options.upgrade or other_date or other_locker
+    named = bool(named_in(state.lock, options.packages))
+    wanted = options.upgrade or other_date or other_locker or named
     if wanted and state.other_owner:
         log.warning("%s stays as it is: %s owns its lock", state.cell.id, state.other_owner)
     return wanted and not state.other_owner
@@ -128,29 +151,52 @@ def _relock(plan: Plan, sources: "Sources", options: LockOptions, state: LockSta
             sources.refuse_loss_to_an_outage(old, lock)
     except TorchproofError as error:
         return Locked(cell, state.path, None, error=error)
+    outcome = [note.reworded(hide_secrets) for note in lock.holds]
     lock = _as_stored(lock, config, state)
+    if old and options.packages and not state.problem and _is_as_it_was(old, lock):
+        return Locked(cell, state.path, old, outcome=tuple(outcome))
     write_lock(config.envs, lock)
     before = old or _predecessor(plan, cell)
     moves = package_moves(before.packages, lock.packages) if before else ()
-    return Locked(cell, state.path, lock, written=True, moves=moves)
+    if old and options.packages:
+        outcome = [*_rebuilds(old, lock), *outcome]
+    if old and old.as_of and options.undated:
+        outcome.append(Note(f"lifted: the as-of date, {old.as_of}"))
+    return Locked(cell, state.path, lock, written=True, moves=moves, outcome=tuple(outcome))
+
+
+def _is_as_it_was(old: Lock, new: Lock) -> bool:
+    # Not by digest: a further file of a locked release is no reason to make its results stale.
+    def facts(lock: Lock) -> tuple[object, ...]:
+        return lock.packages, lock.conda_pins, lock.as_of, lock.locker, len(lock.omitted)
+
+    return facts(old) == facts(new)
+
+
+def _rebuilds(old: Lock, new: Lock) -> list[Note]:
+    before = {(pin.name, pin.version): pin.filename for pin in old.conda_pins}
+    pairs = ((before.get((p.name, p.version), p.filename), p.filename) for p in new.conda_pins)
+    return [Note(f"moved: {was} -> {now}") for was, now in pairs if was != now]
 
 
 def _job(config: Config, state: LockState, options: LockOptions) -> LockJob:
     # Short of an upgrade, the old lock's date and versions stay.
-    old = None if options.upgrade or options.as_of else state.lock
-    kept_date = date.fromisoformat(old.as_of) if old and old.as_of else None
+    old = None if options.anew else state.lock
+    kept_date = date.fromisoformat(old.as_of) if old and old.as_of and not options.undated else None
     return LockJob(
         state.cell,
         Needs(requirements=state.request.requirements),
         as_of=options.as_of or config.as_of or kept_date,
         limits=config.limits,
         locker=_locker(state, options.locker or config.locker),
-        previous=old if config.as_of in (None, kept_date) else None,
+        previous=old if options.packages or config.as_of in (None, kept_date) else None,
+        upgrade=named_in(old, options.packages),
+        lift=how_to_lift(config, by_flag=bool(options.as_of)),
     )
 
 
 def _as_stored(lock: Lock, config: Config, state: LockState) -> Lock:
-    lock = replace(without_secrets(lock), omissions_count=bool(lock.omitted))
+    lock = replace(without_secrets(lock), omissions_count=bool(lock.omitted), holds=())
     return replace(lock, owner=owner_name(config), inputs=state.inputs)
 
 

@@ -11,6 +11,7 @@ from torchproof._catalog.planner import Planner
 from torchproof._errors import InputError, NetworkError
 from torchproof._index import net
 from torchproof._index.index import pypi_index, pytorch_index
+from torchproof._lock.dates import blame_for_conflict, blame_for_omissions
 from torchproof._model.cell import Answer
 from torchproof._model.config import Config, LockerName, Request
 from torchproof._model.lock import Lock
@@ -20,19 +21,23 @@ from torchproof._project.chooser import Chooser
 from torchproof._project.entries import Draft, Project
 from torchproof._project.fitting import fitted_draft
 from torchproof._project.reading import mirrors_for, read_project
-from torchproof._project.relaxing import needs_of, note_outcome, settle
+from torchproof._project.relaxing import demands_of, needs_of, note_outcome, settle
 from torchproof._project.releases import Indexes
 from torchproof._project.wishes import wishes_of
 from torchproof._resolve.advice import Adviser
+from torchproof._resolve.demands import of_user
 from torchproof._resolve.finder import Release
-from torchproof._resolve.problem import ConflictError, Locker, LockJob
+from torchproof._resolve.problem import ConflictError, Locker, LockJob, Needs
 from torchproof._resolve.uv import UvLocker
+from torchproof._resolve.verify import applicable
 from torchproof._resolve.wheel_lock import WheelLocking
+from torchproof._resolve.wheel_upgrade import lock_wheels
 
 
 class Sources:
     def __init__(self, config: Config, *, as_of: date | None = None, refresh: bool = False) -> None:
         self._mirrors, self._refresh = mirrors_for(config), refresh
+        self._config_name = config.path.name
         self._catalog = Catalog(self._mirrors, refresh=refresh, dated=as_of is not None)
         self._index = pypi_index(config.mirrors, refresh=refresh)
         self._uv = UvLocker(config.mirrors, refresh=refresh)
@@ -49,16 +54,31 @@ class Sources:
     def lock_request(self, job: LockJob, request: Request) -> Lock:
         """As `lock`, with the request's own files, and with advice after a conflict."""
         _refuse_repositories(job.needs.requirements)
-        draft = Draft()
+        target = Target(job.cell.python, job.cell.platform)
+        asked = of_user(self._config_name, applicable(job.needs.requirements, target))
+        job = replace(job, asked=tuple(asked))
+
+        def attempt(job: LockJob) -> Lock:
+            return self._lock_with_files(job, request, [])
+
+        drafts: list[Draft] = []
         try:
-            if not request.from_files:
-                return self.lock(job)
-            project = read_project(request.from_files)
-            indexes = Indexes(project, self._index, job.as_of)
-            draft = fitted_draft(project, job, indexes)
-            return self._lock_draft(job, draft, indexes, project, request)
+            lock = self._lock_with_files(job, request, drafts)
         except ConflictError as conflict:
-            raise self._advised(conflict, replace(job, needs=needs_of(draft, job.needs))) from None
+            needs = needs_of(drafts[0] if drafts else Draft(), job.needs)
+            advised = self._advised(conflict, replace(job, needs=needs))
+            blame = blame_for_conflict(conflict, job, attempt)
+            raise advised.retold(*advised.steps, advice=blame) from None
+        return replace(lock, notes=(*lock.notes, *blame_for_omissions(lock, job, attempt)))
+
+    def _lock_with_files(self, job: LockJob, request: Request, drafts: list[Draft]) -> Lock:
+        # `drafts` gains the draft, which the advice after a conflict starts from.
+        if not request.from_files:
+            return self.lock(job)
+        project = read_project(request.from_files)
+        indexes = Indexes(project, self._index, job.as_of)
+        drafts.append(fitted_draft(project, job, indexes))
+        return self._lock_draft(job, drafts[0], indexes, project, request)
 
     def lock(self, job: LockJob) -> Lock:
         """A verified lock. Raises ConflictError where there is none."""
@@ -69,8 +89,8 @@ class Sources:
             locker: LockerName = "conda-lock"
         else:
             locker = job.locker or "uv"
-            locking = WheelLocking(job, self._locker(locker), self._index, self._torch(job), {})
-            lock = locking.lock()
+            solver, torch = self._locker(locker), self._torch(job)
+            lock, _ = lock_wheels(job, lambda j: WheelLocking(j, solver, self._index, torch, {}))
         return replace(lock, locker=locker, as_of=str(job.as_of or ""))
 
     @staticmethod
@@ -93,9 +113,11 @@ class Sources:
         self, job: LockJob, draft: Draft, indexes: Indexes, project: Project, request: Request
     ) -> Lock:
         target = Target(job.cell.python, job.cell.platform)
-        lock = settle(
-            draft, job.needs, lambda n: self.lock(replace(job, needs=n)), indexes.lookup(target)
-        )
+
+        def attempt(needs: Needs) -> Lock:
+            return self.lock(replace(job, needs=needs, asked=(*job.asked, *demands_of(draft))))
+
+        lock = settle(draft, job.needs, attempt, indexes.lookup(target))
         note_outcome(draft, lock.packages)
         draft.notes.sort(key=lambda note: note.place)
         note_cell(draft, project, wishes_of(project, target), request, job.cell)

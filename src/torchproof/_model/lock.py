@@ -57,6 +57,13 @@ class CondaPin(Struct, frozen=True, order=True):
         return self.filename.rsplit("-", 2)[1]
 
 
+class Via(Struct, frozen=True, order=True):
+    """One reason that a package is in a lock."""
+
+    package: str
+    by: str  # another package, one of the user's files, a limit, or the cell
+
+
 class Lock(Struct, frozen=True):
     cell: Cell
     pins: tuple[Pin, ...] = ()
@@ -69,6 +76,8 @@ class Lock(Struct, frozen=True):
     notes: tuple[Note, ...] = ()
     omitted: tuple[Note, ...] = ()  # what the project needs and the lock lacks, with reasons
     omissions_count: bool = False  # in the digest; the first release's locks left them out of it
+    via: tuple[Via, ...] = ()  # empty in a lock from an earlier release
+    holds: tuple[Note, ...] = ()  # where each package to upgrade stopped, and why; never stored
 
     @property
     def digest(self) -> str:
@@ -82,6 +91,10 @@ class Lock(Struct, frozen=True):
     def packages(self) -> dict[str, str]:
         pins: list[Pin | CondaPin] = [*self.conda_pins, *self.pins]
         return dict(sorted({pin.name: pin.version for pin in pins}.items()))
+
+    def needed_by(self, package: str) -> list[str]:
+        """The packages that this one asked for."""
+        return [via.package for via in self.via if via.by == package]
 
 
 class Move(Struct, frozen=True):

@@ -97,7 +97,7 @@ def _fit(draft: Draft, want: Want, target: Target, releases: Releases) -> Want |
         if want.name in sys.stdlib_module_names:
             draft.drop(want.line, "it is part of Python")
         else:
-            draft.omit(want, "the index has no such package")
+            draft.omit(want, releases.lack_of("package"))
         return None
     return _without_wheel(draft, want, target, releases)
 
@@ -127,7 +127,11 @@ def _without_wheel(draft: Draft, want: Want, target: Target, releases: Releases)
     is_pin = bool(re.search("==|~=|<", want.specifier))
     if not want.exported and (not is_pin or (wanted > max(near) and not want.borrowed)):
         return want  # the resolver tells this as the conflict that it is
-    lack = f"that has no wheel for {where}" if matching else "the index has no such release"
+    lack = (
+        f"that has no wheel for {where}"
+        if matching
+        else releases.lack_of("release", want.specifier)
+    )
     draft.notes.append(want.line.note(f"moved to {nearest}: {lack}"))
     return replace(want, specifier=f"=={nearest}", moved=True)
 

@@ -11,6 +11,7 @@ from torchproof._knowledge.companions import paired_packages
 from torchproof._project.entries import Draft, Want
 from torchproof._project.fitting import Lookup
 from torchproof._project.ranges import anchor, exact_version, from_conda
+from torchproof._resolve.demands import BY_ADDRESS, Demand
 from torchproof._resolve.problem import ConflictError, Needs
 
 Result = TypeVar("Result")
@@ -58,6 +59,20 @@ def needs_of(draft: Draft, base: Needs) -> Needs:
         extra_indexes=(*base.extra_indexes, *draft.extra_indexes),
         find_links=(*base.find_links, *draft.find_links),
     )
+
+
+def demands_of(draft: Draft) -> tuple[Demand, ...]:
+    """The same as `needs_of`, with the line that each is from."""
+
+    def demand(want: Want) -> Demand:
+        role = {"require": "", "constrain": " (constraint)", "override": " (override)"}[want.role]
+        is_as_written = want.specifier.lstrip("=") in want.line.text.replace(" ", "")
+        fitted = "" if is_as_written else f", here taken as {want.name} {want.specifier}"
+        told = f"{want.line.note('')}{fitted}"
+        specifier = BY_ADDRESS if want.url else want.specifier
+        return Demand(want.name, want.line.file + role, specifier, told, "user", want.by_conda)
+
+    return tuple(map(demand, draft.wants))
 
 
 def _named(draft: Draft, conflict: ConflictError) -> list[Want]:

@@ -30,9 +30,19 @@ class Releases:
     def __init__(self, files: Iterable[DistFile], target: Target, as_of: date | None) -> None:
         self._target = target
         self._files: defaultdict[Version, list[DistFile]] = defaultdict(list)
+        self._as_of = as_of
+        self._too_late: set[Version] = set()
         for file in files:
             if (version := file_version(file)) and existed_on(file, as_of):
                 self._files[version].append(file)
+            elif version:
+                self._too_late.add(version)
+
+    def lack_of(self, kind: str, specifier: str = "") -> str:
+        """Why nothing matches: the index has none, or had none yet."""
+        if any(SpecifierSet(specifier).filter(self._too_late)):
+            return f"the index had no such {kind} on {self._as_of}, the as-of date"
+        return f"the index has no such {kind}"
 
     def matching(self, specifier: str = "") -> list[Version]:
         """The releases that match, oldest first. As with pip, only a pin finds a yanked one."""

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from torchproof._errors import InputError
 from torchproof._model.cell import Cell
-from torchproof._model.lock import CondaPin, Lock, Note, Pin
+from torchproof._model.lock import CondaPin, Lock, Note, Pin, Via
 from torchproof._system.files import (
     ForeignFileError,
     read_text,
@@ -27,6 +27,7 @@ SIGNATURE = "# torchproof lock, format "
 _FIELD = re.compile(r"# ([a-z-]+): (.*)")
 _PIN = re.compile(r"([\w.-]+)(?:==(\S+)| @ (\S+))((?:\s+--hash=sha256:[0-9a-f]{64})+)")
 _CONDA_PIN = re.compile(r"([\w.-]+)/([\w-]+)/([^\s/]+-[^\s/]+-[^\s/]+) sha256:([0-9a-f]{64})")
+_VIA = re.compile(r"#(?: via |   )(\S.*)")
 _REMEDY = "Run `torchproof lock` to write it again."
 
 log = logging.getLogger(__name__)
@@ -50,8 +51,26 @@ def format_lock(lock: Lock) -> str:
     ]
     lines = [f"{SIGNATURE}{LOCK_FORMAT}"]
     lines += [f"# {key}: {_one_line(value)}" for key, value in fields if value]
-    lines += [f"{p.channel}/{p.subdir}/{p.filename} sha256:{p.sha256}" for p in lock.conda_pins]
-    return "\n".join([*lines, *map(format_pin, lock.pins), ""])
+    askers = defaultdict(list)
+    for via in lock.via:
+        askers[via.package].append(_one_line(via.by))
+    for p in lock.conda_pins:
+        lines += [f"{p.channel}/{p.subdir}/{p.filename} sha256:{p.sha256}", *_via(askers[p.name])]
+    for pin in lock.pins:
+        lines += [format_pin(pin), *_via(askers[pin.name])]
+    return "\n".join([*lines, ""])
+
+
+def _via(askers: list[str]) -> list[str]:
+    if len(askers) > 1:
+        return ["    # via", *(f"    #   {asker}" for asker in askers)]
+    return [f"    # via {asker}" for asker in askers]
+
+
+def asker_in(line: str) -> str:
+    """Who a line under a pin says asked for it. The form is pip-compile's, and so uv's."""
+    found = _VIA.fullmatch(line.strip())
+    return found[1] if found else ""
 
 
 def format_pin(pin: Pin) -> str:
@@ -70,14 +89,19 @@ def parse_lock(text: str, path: Path) -> tuple[Lock, bool]:
             remedy="Upgrade torchproof.",
         )
     fields: defaultdict[str, list[str]] = defaultdict(list)
-    pins, conda_pins = [], []
+    pins, conda_pins, via = [], [], set()
+    above = ""
     for number, line in enumerate(map(str.strip, rest.split("\n")), start=2):
         if field := _FIELD.fullmatch(line):
             fields[field[1]].append(field[2])
         elif pin := _PIN.fullmatch(line):
             pins.append(_pin(*pin.groups("")))
+            above = pins[-1].name
         elif conda_pin := _CONDA_PIN.fullmatch(line):
             conda_pins.append(CondaPin(*conda_pin.groups()))
+            above = conda_pins[-1].name
+        elif above and (asker := asker_in(line)):
+            via.add(Via(above, asker))
         elif line and not line.startswith("#"):
             raise InputError("not a hashed pin", where=f"{path}:{number}", remedy=_REMEDY)
     single = {key: values[0] for key, values in fields.items()}
@@ -93,6 +117,7 @@ def parse_lock(text: str, path: Path) -> tuple[Lock, bool]:
             size=int(single.get("download-bytes", "0")),
             notes=tuple(map(Note, fields["note"])),
             omitted=tuple(map(Note, fields["partial"])),
+            via=tuple(sorted(via)),
         )
     except (msgspec.DecodeError, ValueError) as error:
         raise InputError("the lock's header is damaged", where=path, remedy=_REMEDY) from error
@@ -158,4 +183,5 @@ def without_secrets(lock: Lock) -> Lock:
         pins=tuple(msgspec.structs.replace(p, url=without_credentials(p.url)) for p in lock.pins),
         notes=tuple(note.reworded(hide_secrets) for note in lock.notes),
         omitted=tuple(note.reworded(hide_secrets) for note in lock.omitted),
+        via=tuple(Via(via.package, hide_secrets(via.by)) for via in lock.via),
     )

@@ -48,9 +48,11 @@ class Release:
 
 
 class Finder:
-    def __init__(self, index: Index, needs: Needs, as_of: date | None) -> None:
+    def __init__(
+        self, index: Index, needs: Needs, as_of: date | None, *, refresh: bool = False
+    ) -> None:
         self._index, self._as_of = index, as_of
-        self._extra = Index(needs.extra_indexes, links=needs.find_links)
+        self._extra = Index(needs.extra_indexes, links=needs.find_links, refresh=refresh)
         self._linked = functools.cache(
             lambda: [f for place in needs.find_links for f in linked_files(place, self._extra)]
         )
@@ -64,6 +66,11 @@ class Finder:
             sources = (f for f in files if not f.is_wheel and target.accepts(f.requires_python))
             files = [*target.wheels(files), *sources]
         return {version for file in files if (version := file_version(file))}
+
+    def files(self, name: str) -> list[DistFile]:
+        """Of every release and date."""
+        linked = [file for file in self._linked() if _is_of(name, file)]
+        return [*(self._index.files(name) or self._extra.files(name)), *linked]
 
     def is_compiled(self, name: str) -> bool:
         """Whether the project publishes wheels for single platforms."""

@@ -156,7 +156,7 @@ def _without_extras(constraint: Requirement) -> str:
 
 
 def _options(problem: Problem) -> list[str]:
-    options = ["--verbose", "--allow-unsafe", "--strip-extras", "--no-header", "--no-annotate"]
+    options = ["--verbose", "--allow-unsafe", "--strip-extras", "--no-header"]
     options += ["--no-emit-options", "--output-file", "requirements.txt"]
     if problem.python == "3.7":  # later ones backtrack by default, and 3.6's can't
         options.append("--resolver=backtracking")

@@ -11,6 +11,7 @@ from torchproof._model.cell import Cell
 from torchproof._model.config import LockerName
 from torchproof._model.lock import Lock
 from torchproof._model.platform import Platform
+from torchproof._resolve.demands import Demand
 
 
 class Needs(Struct, frozen=True, omit_defaults=True):
@@ -31,6 +32,10 @@ class LockJob(Struct, frozen=True):
     limits: bool = True
     locker: LockerName | None = None  # None: uv, or conda-lock for a conda cell
     previous: Lock | None = None  # its versions stay wherever they still can
+    asked: tuple[Demand, ...] = ()  # the user's part of `needs`, with the places that it is from
+    upgrade: tuple[str, ...] = ()  # packages to move as far as they can go
+    bounds: tuple[str, ...] = ()  # an upgrade's constraints; unlike the user's, they lift no limit
+    lift: str = ""  # how the user can lift `as_of`
 
 
 class Problem(Struct, frozen=True):
@@ -50,6 +55,7 @@ class Problem(Struct, frozen=True):
 class Solution(Struct, frozen=True):
     versions: dict[str, str] = {}  # of what pip installs, by canonical name
     urls: dict[str, str] = {}  # for those that were asked for by address
+    askers: dict[str, list[str]] = {}  # of each package, as the resolver names them
 
 
 class Locker(Protocol):

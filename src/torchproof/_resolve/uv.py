@@ -16,6 +16,7 @@ from torchproof._errors import NetworkError, TorchproofError
 from torchproof._index import private, settings
 from torchproof._model.config import Mirrors
 from torchproof._model.wheels import BASELINES, Target
+from torchproof._records.locks import asker_in
 from torchproof._resolve.problem import ConflictError, Problem, Solution, without_stand_in_paths
 from torchproof._resolve.verify import name_of
 from torchproof._store.pythons import find_interpreter
@@ -63,7 +64,7 @@ class UvLocker:
         system = problem.system or BASELINES[problem.platform.os]
         arguments: list[str | Path] = [
             *("pip", "compile", "wanted.in", "-c", "constraints.in", "--overrides", "overrides.in"),
-            *("-o", "pins.txt", "--quiet", "--no-header", "--no-annotate", "--no-sources"),
+            *("-o", "pins.txt", "--quiet", "--no-header", "--no-sources"),
             *("--python", builder, "--python-version", target.full_python),
             *("--python-platform", _triple(problem, system)),
             *(f"--only-binary={name}" for name in problem.wheels_only),
@@ -89,6 +90,8 @@ def end_of(day: date) -> str:
 def read_solution(text: str) -> Solution:
     """Reads the pins of a compiled requirements file."""
     versions, urls = {}, {}
+    askers: dict[str, list[str]] = {}
+    name = ""
     for line in map(str.strip, text.splitlines()):
         if line and not line.startswith(("#", "-")):
             requirement = Requirement(line)
@@ -97,7 +100,9 @@ def read_solution(text: str) -> Solution:
                 urls[name] = requirement.url
             else:
                 versions[name] = next(iter(requirement.specifier)).version
-    return Solution(versions, urls)
+        elif asker := asker_in(line):
+            askers.setdefault(name, []).append(name_of(asker))
+    return Solution(versions, urls, askers)
 
 
 def _write(path: Path, lines: Iterable[str]) -> None:

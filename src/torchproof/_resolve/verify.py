@@ -23,6 +23,7 @@ _EXTRA = re.compile(r"""(?i)(?:Provides-Extra:|extra *==) *['"]?([\w.-]+)""")
 class Verification:
     needed: set[str] = field(default_factory=set)
     unmet: dict[str, str] = field(default_factory=dict)  # requirement -> the package that wants it
+    wants: list[tuple[str, Requirement]] = field(default_factory=list)  # of each package reached
 
 
 def verify(
@@ -54,7 +55,9 @@ def verify(
         for extra in {"", *map(canonicalize_name, requirement.extras)}:
             if (name, extra) not in seen:
                 seen.add((name, extra))
-                queue += [(name, r) for r in applicable(declared[name], target, extra)]
+                wants = [(name, r) for r in applicable(declared[name], target, extra)]
+                queue += wants
+                result.wants += wants
     return result
 
 

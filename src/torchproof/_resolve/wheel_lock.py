@@ -4,7 +4,7 @@ import hashlib
 import io
 import re
 import zipfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 from packaging.requirements import Requirement
@@ -16,8 +16,9 @@ from torchproof._index.index import Index
 from torchproof._knowledge.companions import companion_version, companions
 from torchproof._model.cell import Cell
 from torchproof._model.lock import Lock, Note
-from torchproof._model.wheels import BASELINES, Target, file_version, system_floor
+from torchproof._model.wheels import BASELINES, DistFile, Target, file_version, system_floor
 from torchproof._resolve.advice import with_our_part
+from torchproof._resolve.demands import Demand, of_cell, of_limit, of_package, via_of
 from torchproof._resolve.finder import (
     Finder,
     Release,
@@ -28,7 +29,14 @@ from torchproof._resolve.finder import (
 )
 from torchproof._resolve.guards import Guards
 from torchproof._resolve.problem import ConflictError, Locker, LockJob, Problem, Solution
-from torchproof._resolve.verify import applicable, name_of, requires_of, unknown_extras, verify
+from torchproof._resolve.verify import (
+    Verification,
+    applicable,
+    name_of,
+    requires_of,
+    unknown_extras,
+    verify,
+)
 from torchproof._system.files import work_dir, write_atomic
 from torchproof._system.process import each
 
@@ -51,7 +59,7 @@ class WheelLocking:
         provided: Mapping[str, str],
     ) -> None:
         self._job, self._locker, self._torch, self._provided = job, locker, torch, provided
-        self._finder = Finder(index, job.needs, job.as_of)
+        self._finder = Finder(index, job.needs, job.as_of, refresh=bool(job.upgrade))
         self._chosen = {"torch": torch} if torch else {}
         self._system = BASELINES[job.cell.os]
         self._raise_system(system_floor(torch.best) if torch else None)
@@ -59,9 +67,11 @@ class WheelLocking:
         self._wheels_only: list[str] = []
         self._looked_at: set[str] = set(provided)
         self._users_own = list(
-            applicable((*job.needs.requirements, *job.needs.constraints), self._target)
+            applicable((*job.needs.requirements, *job.needs.constraints), self.target)
         )
         self._guards = Guards(job, self._users_own, self._finder)
+        self.releases: dict[str, Release] = {}  # once it is locked
+        self.demands: list[Demand] = []
 
     def lock(self) -> Lock:
         self._take_up(self._named_from_the_start())
@@ -77,7 +87,7 @@ class WheelLocking:
             checked = verify(
                 self._wanted,
                 releases,
-                self._target,
+                self.target,
                 provided=self._provided,
                 overrides=self._job.needs.overrides,
             )
@@ -85,13 +95,23 @@ class WheelLocking:
                 # What a source archive needs is known only to the resolver, so then all stays.
                 all_wheels = all(release.best.is_wheel for release in releases.values())
                 names = checked.needed if all_wheels else releases
-                return self._as_lock([releases[name] for name in sorted(names)])
+                self.releases = {name: releases[name] for name in sorted(names)}
+                self.demands = [*self._outer_demands(), *self._inner_demands(checked, solution)]
+                return self._as_lock(list(self.releases.values()))
             self._repair(checked.unmet)
             solution = self._solve()
         raise ToolError(f"the resolver's answer did not settle in {_MOST_ROUNDS} rounds")
 
+    def files(self, name: str) -> list[DistFile]:
+        """A package's files of every release and date, where this lock would look for them."""
+        if name not in self._chosen:
+            return self._finder.files(name)
+        files = self._chosen[name].index.files(name)
+        own = (None, self._job.cell.variant)
+        return [file for file in files if (v := file_version(file)) and v.local in own]
+
     @property
-    def _target(self) -> Target:
+    def target(self) -> Target:
         return Target(self._job.cell.python, self._job.cell.platform, self._system)
 
     @property
@@ -103,11 +123,11 @@ class WheelLocking:
         declared = requires_of(self._torch.index.metadata(self._torch.best)) if self._torch else []
         own = [
             r
-            for r in applicable(declared, self._target)
+            for r in applicable(declared, self.target)
             if name_of(r.name) in companions().on_pytorch_index
         ]
         self._users_own += own
-        return [name_of(r.name) for r in (*applicable(self._wanted, self._target), *own)]
+        return [name_of(r.name) for r in (*applicable(self._wanted, self.target), *own)]
 
     def _take_up(self, names: Iterable[str], solution: Solution | None = None) -> bool:
         """Apply what these packages bring into play; True if that undoes the solution."""
@@ -127,8 +147,10 @@ class WheelLocking:
         asked = [r for r in self._users_own if name_of(r.name) == name]
         if any(requirement.url for requirement in asked):
             return False
+        asked += [Requirement(text) for text in self._job.bounds if name_of(text) == name]
         wanted = SpecifierSet(",".join(str(r.specifier) for r in asked))
-        if release := choose_own(name, wanted, self._job.cell, torch.version, torch.index):
+        kept = self._job.previous.packages.get(name, "") if self._job.previous else ""
+        if release := choose_own(name, wanted, self._job.cell, torch.version, torch.index, kept):
             self._chosen[name] = release
         return release is not None
 
@@ -154,7 +176,9 @@ class WheelLocking:
             for limit in self._guards.applied
             if limit.specifier and limit.package not in stand_ins
         ]
-        earlier = job.previous.pins if job.previous else ()
+        addressed = {*stand_ins, *(name_of(r.name) for r in self._users_own if r.url)}
+        limits += [text for text in job.bounds if name_of(text) not in addressed]
+        earlier = [p for p in job.previous.pins if p.version] if job.previous else []
         return Problem(
             job.cell.python,
             job.cell.platform,
@@ -166,7 +190,9 @@ class WheelLocking:
             ),
             variant=job.cell.variant,
             as_of=job.as_of,
-            preferred={pin.name: pin.version for pin in earlier if not pin.url},
+            preferred={
+                pin.name: pin.version for pin in earlier if not (pin.url and pin.name in addressed)
+            },
             system=self._system,
             wheels_only=(*self._wheels_only, *wheels_only),
             stand_ins={**{n: str(r.version) for n, r in self._chosen.items()}, **self._provided},
@@ -177,8 +203,8 @@ class WheelLocking:
             if name in self._chosen:
                 return self._chosen[name]
             if name in solution.urls:
-                return release_at(name, solution.urls[name], self._target)
-            return self._finder.release(name, solution.versions[name], self._target)
+                return release_at(name, solution.urls[name], self.target)
+            return self._finder.release(name, solution.versions[name], self.target)
 
         names = sorted({*solution.versions, *solution.urls} - set(self._provided))
         return dict(zip(names, each(find, names, 16), strict=True))
@@ -210,12 +236,39 @@ class WheelLocking:
         self._system = floor if floor and higher else self._system
         return higher
 
+    def _outer_demands(self) -> Iterator[Demand]:
+        yield from (demand for demand in self._job.asked if not demand.for_conda)
+        yield from map(of_limit, self._guards.applied)
+        if self._torch:
+            yield of_cell("torch", self._job.cell.torch)
+        for name, version in self._provided.items():
+            told = f"conda installs {name} {version}"
+            yield Demand(name, "conda", f"=={version}", told, "cell", listed=False)
+
+    def _inner_demands(self, checked: Verification, solution: Solution) -> Iterator[Demand]:
+        overridden = set(map(name_of, self._job.needs.overrides))
+        unread = {name for name, release in self.releases.items() if not release.best.is_wheel}
+        unreached = self.releases.keys() - checked.needed
+        wants = list(checked.wants)
+        for name in sorted(unreached - unread):
+            declared = requires_of(self.releases[name].index.metadata(self.releases[name].best))
+            wants += [(name, requirement) for requirement in applicable(declared, self.target)]
+        for parent, requirement in wants:
+            demand = of_package(parent, self.releases[parent].version, requirement)
+            yield replace(demand, specifier="") if demand.package in overridden else demand
+        # Only the resolver saw what a source archive needs, and the extras that it asks for.
+        for name, askers in solution.askers.items():
+            for asker in self.releases.keys() & askers:
+                if asker in unread or name in unreached:
+                    yield Demand(name, asker)
+
     def _as_lock(self, releases: list[Release]) -> Lock:
         return Lock(
             self._job.cell,
             tuple(map(as_pin, releases)),
             size=sum(release.best.size for release in releases),
             notes=tuple(self._notes({release.name: release for release in releases})),
+            via=via_of(self.demands, self.releases),
         )
 
     def _notes(self, releases: Mapping[str, Release]) -> list[Note]:
@@ -224,7 +277,7 @@ class WheelLocking:
             Note(f"added {Requirement(text).name}: this target's wheel of {parent} needs {text}")
             for text, parent in self._repairs.items()
         ]
-        notes += unknown_extras(self._wanted, releases, self._target)
+        notes += unknown_extras(self._wanted, releases, self.target)
         for name, release in releases.items():
             if name in self._wheels_only:
                 notes.append(
@@ -238,9 +291,9 @@ class WheelLocking:
 
 
 def choose_own(
-    name: str, wanted: SpecifierSet, cell: Cell, torch: Version, index: Index
+    name: str, wanted: SpecifierSet, cell: Cell, torch: Version, index: Index, kept: str = ""
 ) -> Release | None:
-    """The newest wheel in the variant's folder that suits both the request and this torch."""
+    """The variant's wheel that suits the request and this torch: the `kept` one, or the newest."""
     target = Target(cell.python, cell.platform)
     best_files = {}
     for file in reversed(target.wheels(index.files(name))):
@@ -248,7 +301,9 @@ def choose_own(
         if version and version.local in (None, cell.variant) and not file.yanked:
             best_files[version] = file
     pair = companion_version(name, torch.base_version)
-    versions = sorted(wanted.filter(best_files), key=lambda v: (v.base_version == pair, v))
+    versions = sorted(
+        wanted.filter(best_files), key=lambda v: (str(v) == kept, v.base_version == pair, v)
+    )
     for version in reversed(versions[-_MOST_TRIED:]):
         needs = applicable(requires_of(index.metadata(best_files[version])), target)
         if all(r.specifier.contains(torch, True) for r in needs if name_of(r.name) == "torch"):

@@ -32,7 +32,7 @@ def lock(channel, monkeypatch):
         run.asked.append((job.needs.requirements, provided))
         names = [text.partition("=")[0].partition("[")[0] for text in job.needs.requirements]
         wheels = Lock(job.cell, tuple(Pin(name, "1", ("0" * 64,)) for name in names), size=7)
-        return SimpleNamespace(lock=lambda: wheels)
+        return SimpleNamespace(lock=lambda: wheels, demands=[])
 
     monkeypatch.setattr("torchproof._resolve.conda.cell.WheelLocking", wheel_locking)
 

@@ -13,6 +13,7 @@ from torchproof._lock.lock import Locked, LockOptions, lock_config, lock_state
 from torchproof._lock.plan import Plan, stored_plan
 from torchproof._model.config import Request
 from torchproof._model.lock import Lock
+from torchproof._run.selection import choose_cells
 from torchproof._system.files import shown
 from torchproof._system.redact import hide_secrets
 
@@ -31,7 +32,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="write nothing; exit 1 on a missing, stale or partial lock",
     )
     add("--upgrade", action="store_true", help="plan and resolve anew, and print what moved")
+    add(
+        "--upgrade-package",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="move this package and what it forces; the other pins stay",
+    )
     add("--as-of", type=options.iso_date, metavar="DATE", help="use no release after this day")
+    add("--no-as-of", action="store_true", help="lift the date of a lock; its pins stay")
+    add("--only", action="append", default=[], metavar="GLOB", help="cells whose id matches")
     add("--locker", choices=("uv", "pip-tools", "conda-lock"), help="default: uv for wheels")
     add("--export", action="store_true", help="also write pylock.toml or conda-lock.yml forms")
     add = parser.add_argument_group("with no config").add_argument
@@ -51,8 +61,13 @@ def execute(args: argparse.Namespace) -> ExitCode:
     else:
         config = load_config(args.config)
     if args.check:
-        return report_check(stored_plan(config), as_json=args.json)
-    plan, results = lock_config(config, LockOptions(args.upgrade, args.as_of, args.locker))
+        plan = stored_plan(config)
+        if plan.cells and not plan.unanswered:  # else the plan is what's wrong, not the pattern
+            plan.cells = {cell: plan.cells[cell] for cell in choose_cells(plan, args.only, None)}
+        return report_check(plan, as_json=args.json)
+    packages = tuple(args.upgrade_package)
+    wanted = LockOptions(args.upgrade, args.as_of, args.locker, packages, args.no_as_of)
+    plan, results = lock_config(config, wanted, lambda plan: choose_cells(plan, args.only, None))
     exports = []
     if args.export:
         from torchproof._lock.export import export_lock
@@ -65,9 +80,18 @@ def execute(args: argparse.Namespace) -> ExitCode:
 
 
 def _refuse_mixed_flags(args: argparse.Namespace) -> None:
-    if args.check and (args.upgrade or args.as_of or args.locker or args.export):
-        remedy = "Leave out --upgrade, --as-of, --locker and --export."
+    changing = ("upgrade", "upgrade_package", "as_of", "no_as_of", "locker", "export")
+    given = [f"--{name.replace('_', '-')}" for name in changing if getattr(args, name)]
+    if args.check and given:
+        remedy = f"Leave out {' and '.join(given)}."
         raise InputError("--check only compares locks with their inputs", remedy=remedy)
+    if args.upgrade and args.upgrade_package:
+        cause = "--upgrade moves every package, and --upgrade-package only those that it names"
+        raise InputError(cause, remedy="Leave out one of them.")
+    if args.as_of and args.no_as_of:
+        raise InputError(
+            "--as-of sets a date, and --no-as-of lifts it", remedy="Leave out one of them."
+        )
     if not args.files and (args.python or args.os or args.source or args.output):
         remedy = "With a config, set `python`, `os`, `source` and `envs` there."
         raise InputError("--python, --os, --source and --output go with --from", remedy=remedy)
@@ -126,10 +150,10 @@ def _unplanned(request: Request) -> str:
 
 def _print_locks(plan: Plan, results: Sequence[Locked], exports: Sequence[Path]) -> None:
     for result in results:
-        if result.lock and (result.written or result.lock.omitted):
+        if result.lock and (result.written or result.lock.omitted or result.outcome):
             partial = ", PARTIAL" if result.lock.omitted else ""
             print(f"{shown(result.path)}: {counted(len(result.lock.packages), 'package')}{partial}")
-            for line in result.remarks:
+            for line in result.remarks if result.written or partial else result.outcome:
                 print(f"  {line}")
     for path in exports:
         print(f"{shown(path)}: exported")

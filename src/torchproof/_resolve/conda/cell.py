@@ -1,6 +1,6 @@
 """Locks one conda-forge cell: what the channel has by conda, and the rest as wheels."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 from packaging.requirements import Requirement
@@ -14,31 +14,55 @@ from torchproof._knowledge.limits import limits_for, pairings_for
 from torchproof._knowledge.names import conda_names, pypi_names
 from torchproof._model.cell import Cell
 from torchproof._model.config import Mirrors
-from torchproof._model.lock import Lock, Note, warning
-from torchproof._resolve.conda import asks
+from torchproof._model.lock import CondaPin, Lock, Note, warning
+from torchproof._resolve.conda import asks, demands
 from torchproof._resolve.conda.asks import projects_in
 from torchproof._resolve.conda.locker import CondaLocker, CondaSolution
 from torchproof._resolve.conda.question import Ask, Records
+from torchproof._resolve.conda.upgrade import SolvedRecords, listing
+from torchproof._resolve.demands import Demand, via_of
 from torchproof._resolve.problem import LockJob, Problem
+from torchproof._resolve.upgrade import holds, upgraded
 from torchproof._resolve.uv import UvLocker
 from torchproof._resolve.verify import name_of
 from torchproof._resolve.wheel_lock import WheelLocking
+from torchproof._resolve.wheel_upgrade import lock_wheels
 
 # conda adds it to every Python, and needs it to install the wheels of an exported lock.
 _PIP = Ask(asks.parse_spec("pip"), "pip")
 
 
 def lock_conda(job: LockJob, mirrors: Mirrors, uv: UvLocker, index: Index) -> Lock:
+    lock, solved = _lock(job, mirrors, uv, index)
+    if (moved := upgraded(solved, job.upgrade)) is not solved:
+        # Trials found how far they go. As the preferred pins, they are what conda-lock may take.
+        wanted = replace(lock, conda_pins=_pins(moved.records))
+        lock, solved = _lock(replace(job, previous=wanted), mirrors, uv, index)
+    return replace(lock, holds=(*holds(solved, job.upgrade, job), *lock.holds))
+
+
+def _lock(job: LockJob, mirrors: Mirrors, uv: UvLocker, index: Index) -> tuple[Lock, SolvedRecords]:
     limits = list(_limits(job)) if job.limits else []
     runtimes = list(_runtimes(job.cell))
     were_wheels = {pin.name for pin in job.previous.pins} if job.previous else set()
     answer = CondaLocker(mirrors).resolve(_problem(job), [*limits, *runtimes, _PIP], were_wheels)
     records, provided = answer.records, projects_in(answer.records.values())
     wheels = Lock(job.cell)
+    of_wheels: Sequence[Demand] = ()
     if answer.for_pip:
         rest = replace(job.needs, requirements=answer.for_pip, conda_requirements=())
         on_top = replace(job, needs=rest, locker=None, limits=False)
-        wheels = WheelLocking(on_top, uv, index, None, provided).lock()
+        wheels, of_wheels = lock_wheels(
+            on_top, lambda each: WheelLocking(each, uv, index, None, provided)
+        )
+    on_conda = [d for d in (*job.asked, *of_wheels) if d.for_conda or d.package in provided]
+    outer = [
+        *demands.in_condas_terms((d for d in on_conda if d.kind != "cell"), records),
+        *demands.of_limits(limits, records),
+        *demands.of_cell([*_identity(job.cell), *runtimes, _PIP], records),
+    ]
+    files = listing(mirrors, answer.question.view.subdir, job.cell.python)
+    solved = SolvedRecords(answer.question, records, outer, files)
     notes = [
         *answer.notes,
         *_limit_notes(limits, records),
@@ -46,16 +70,30 @@ def lock_conda(job: LockJob, mirrors: Mirrors, uv: UvLocker, index: Index) -> Lo
         *_wheel_notes(job, answer, provided, wheels),
         *wheels.notes,
     ]
-    return Lock(
+    lock = Lock(
         job.cell,
         wheels.pins,
-        tuple(sorted(map(pin_of, records.values()), key=lambda pin: pin.name)),
+        _pins(records),
         locker="conda-lock",
         as_of=str(job.as_of or ""),
         size=sum(record.size or 0 for record in records.values()) + wheels.size,
         notes=tuple(dict.fromkeys(notes)),
         omitted=(*answer.omitted, *wheels.omitted),
+        via=tuple(sorted({*via_of(solved.demands, records), *wheels.via})),
+        holds=wheels.holds,
     )
+    return lock, solved
+
+
+def _pins(records: Records) -> tuple[CondaPin, ...]:
+    return tuple(sorted(map(pin_of, records.values()), key=lambda pin: pin.name))
+
+
+def _identity(cell: Cell) -> list[Ask]:
+    return [
+        Ask(asks.parse_spec(f"python {cell.python}.*"), f"python {cell.python}"),
+        Ask(asks.parse_spec(f"pytorch =={cell.torch}"), f"pytorch {cell.torch}"),
+    ]
 
 
 def _problem(job: LockJob) -> Problem:

@@ -29,6 +29,7 @@ class CondaSolution:
     for_pip: tuple[str, ...]  # the requirements that the channel could not meet
     notes: tuple[Note, ...]
     omitted: tuple[Note, ...]
+    question: Question  # that the records answer
 
 
 class CondaLocker:
@@ -50,7 +51,9 @@ class CondaLocker:
         log.info("Solving with conda-lock for Python %s on %s", problem.python, view.subdir)
         pins = run_conda_lock(allowed, wanted, question.system, self._mirrors)
         records = _verified(pins, question)
-        return CondaSolution(records, tuple(asks.for_pip), tuple(asks.notes), tuple(asks.omitted))
+        return CondaSolution(
+            records, tuple(asks.for_pip), tuple(asks.notes), tuple(asks.omitted), question
+        )
 
     def _view(self, problem: Problem, more: list[str]) -> View:
         def suits(record: RepoDataRecord) -> bool:
