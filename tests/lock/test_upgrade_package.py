@@ -193,6 +193,23 @@ def test_only_keeps_to_some_cells(locked, index):
     assert "1 lock checked" in project("lock", "--check", "--only", "*2.6*").stdout
 
 
+@pytest.mark.parametrize("flag", ["--upgrade", "--as-of=2030-01-01"])
+def test_only_keeps_the_other_cells_in_the_plan(locked, index, flag):
+    index.add(torch_wheel("2.6.0"))
+    project = locked(torch=[">=2.5"])
+    index.add(torch_wheel("2.5.2"), torch_wheel("2.6.1"), torch_wheel("2.7.0"))
+    project("lock", flag, "--only", "*torch2.6*")
+    checked = project("lock", "--check", "--json").json["cells"]
+    assert [cell["id"] for cell in checked] == [cell_id("2.5.1"), cell_id("2.6.1")]
+
+
+def test_only_upgrades_a_cell_in_place_where_its_successor_does_not_match(locked, index):
+    project = locked()
+    index.add(torch_wheel("2.6.0"), wheel("other", "2"))
+    pins = project.locked("--upgrade", "--only", cell_id("2.5.1"))
+    assert (pins["torch"], pins["other"]) == ("2.5.1", "2")
+
+
 def test_bad_names_and_flags_are_refused_and_nothing_moves(locked, index):
     project = locked()
     before = project.everything_written

@@ -48,6 +48,7 @@ class LockOptions:
     locker: LockerName | None = None
     packages: tuple[str, ...] = ()  # to upgrade, while the other pins and the plan stay
     undated: bool = False  # drop the date that a lock has stored
+    only: tuple[str, ...] = ()  # patterns of the cell ids for which the plan may move
 
     @property
     def anew(self) -> bool:
@@ -97,7 +98,7 @@ def lock_config(
             remedy="Remove that setting, then lock with --no-as-of again.",
         )
     with Store(config.mirrors).in_use():
-        plan = make_plan(config, anew=options.anew, as_of=options.as_of)
+        plan = make_plan(config, anew=options.anew, as_of=options.as_of, only=options.only)
         return plan, lock_cells(plan, choose(plan), options)
 
 

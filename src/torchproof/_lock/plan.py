@@ -1,7 +1,9 @@
 """Works out a config's cells, from the stored plan where it can and from the indexes otherwise."""
 
+import fnmatch
 import functools
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from typing import TYPE_CHECKING
@@ -57,7 +59,9 @@ def stored_plan(config: Config) -> Plan:
     return _assemble(Plan(config, answers=_stored_answers(config)))
 
 
-def make_plan(config: Config, *, anew: bool = False, as_of: date | None = None) -> Plan:
+def make_plan(
+    config: Config, *, anew: bool = False, as_of: date | None = None, only: Sequence[str] = ()
+) -> Plan:
     # Ranges and "latest" stay as stored unless `anew`. A source that fails keeps what it had.
     before = _stored_answers(config)
     plan = Plan(config, answers=dict(before))
@@ -73,7 +77,8 @@ def make_plan(config: Config, *, anew: bool = False, as_of: date | None = None) 
         replies = each(functools.partial(_ask, sources), open_requests.values())
         for key, reply in zip(open_requests, replies, strict=True):
             if isinstance(reply, Answer):
-                plan.answers[key] = reply
+                partly = only and key in before
+                plan.answers[key] = _changed_within(only, before[key], reply) if partly else reply
                 plan.successors |= _successors(before.get(key, Answer()), reply)
             elif all(str(reply) != str(known) for known in plan.failures):
                 plan.failures.append(reply)
@@ -109,6 +114,18 @@ def _ask(sources: "Sources", request: Request) -> Answer | TorchproofError:
         raise
     except TorchproofError as error:
         return error
+
+
+def _changed_within(only: Sequence[str], old: Answer, new: Answer) -> Answer:
+    """Cells outside the patterns stay as planned, since no successor of theirs would be locked."""
+    cells = (*old.cells, *new.cells)
+    chosen = {cell for cell in cells if any(fnmatch.fnmatch(cell.id, glob) for glob in only)}
+    if chosen.isdisjoint(new.cells):
+        return old
+    kept = (set(old.cells) - chosen) | (set(new.cells) & chosen)
+    if kept == set(new.cells):
+        return new
+    return replace(new, cells=tuple(sorted(kept, key=lambda cell: (cell.sort_key, cell.id))))
 
 
 def _key(request: Request, config: Config) -> str:

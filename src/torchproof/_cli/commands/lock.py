@@ -65,9 +65,9 @@ def execute(args: argparse.Namespace) -> ExitCode:
         if plan.cells and not plan.unanswered:  # else the plan is what's wrong, not the pattern
             plan.cells = {cell: plan.cells[cell] for cell in choose_cells(plan, args.only, None)}
         return report_check(plan, as_json=args.json)
-    packages = tuple(args.upgrade_package)
-    wanted = LockOptions(args.upgrade, args.as_of, args.locker, packages, args.no_as_of)
-    plan, results = lock_config(config, wanted, lambda plan: choose_cells(plan, args.only, None))
+    packages, only = tuple(args.upgrade_package), tuple(args.only)
+    wanted = LockOptions(args.upgrade, args.as_of, args.locker, packages, args.no_as_of, only)
+    plan, results = lock_config(config, wanted, lambda plan: choose_cells(plan, only, None))
     exports = []
     if args.export:
         from torchproof._lock.export import export_lock
