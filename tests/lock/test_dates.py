@@ -48,6 +48,7 @@ def test_a_configs_date_is_lifted_in_the_config(stocked):
     stocked("lock")
     stocked.configure("as-of = 2024-12-31", **matrix)
     assert "`as-of` in torchproof.toml" in stocked("lock", code=1).stderr
+    assert "--no-as-of" not in stocked("lock", "--as-of", "2024-06-30", code=1).stderr
     assert "Remove that setting" in stocked("lock", "--no-as-of", code=2).stderr
     stocked.configure(**matrix)
     assert stocked.locked("--no-as-of")["young"] == "1"

@@ -14,7 +14,8 @@ _MOST_NAMED = 3
 
 def how_to_lift(config: Config, *, by_flag: bool) -> str:
     if by_flag:
-        return "Give a later --as-of, or --no-as-of in its place."
+        # --no-as-of is refused beside a config's own date.
+        return f"Give a later --as-of{'' if config.as_of else ', or --no-as-of in its place'}."
     if config.as_of:
         return (
             f"Set a later `as-of` in {config.path.name}, or remove it there and lock with "
