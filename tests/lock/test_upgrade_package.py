@@ -1,10 +1,13 @@
 """`lock --upgrade-package` moves one package and what it forces, or says what holds it."""
 
+import io
+import tarfile
+
 import pytest
 
 from support.cli import PYTHON
 from support.matrix import cell_id
-from support.wheels import torch_wheel, wheel
+from support.wheels import Wheel, torch_wheel, wheel
 
 LOCKERS = pytest.mark.parametrize(
     "locker", ["uv", pytest.param("pip-tools", marks=pytest.mark.real)]
@@ -98,6 +101,28 @@ def test_it_stops_at_the_last_release_that_suits_the_cell(locked, index):
     assert notes[-1] == (
         "held: my-lib 5, though 8 is out: my-lib 6 needs torch>=2.6, and this cell has torch 2.5.1"
     )
+
+
+def test_a_release_that_cannot_be_built_hides_none_before_it(locked, index):
+    project = locked()
+    index.add(wheel("other", "2"), wheel("other", "3"))
+    for version in "45":
+        buffer, script = io.BytesIO(), b"raise SystemExit(1)"
+        with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
+            entry = tarfile.TarInfo(f"other-{version}/setup.py")
+            entry.size = len(script)
+            archive.addfile(entry, io.BytesIO(script))
+        index.add(Wheel("other", version, f"other-{version}.tar.gz", buffer.getvalue()))
+    moved, held = upgrade(project, "other")
+    assert moved == "moved: other 1 -> 3"
+    assert held.startswith("held: other 3, though 5 is out: 4 ")
+
+
+def test_a_need_that_no_release_meets_is_not_blamed_on_the_user(locked, index):
+    project = locked()
+    index.add(wheel("base", "2", requires_python=">=4"), wheel("my-lib", "2", requires=["base>=2"]))
+    (held,) = upgrade(project, "my-lib")
+    assert "my-lib 2 needs base>=2, and no such stable release has a file for Python" in held
 
 
 def test_the_users_pin_holds_it(locked, index):

@@ -67,16 +67,20 @@ def _furthest(start: Self, name: str, names: Collection[str]) -> Self:
     bounds = _bounds(start, name, names)
     firm = [d for d in _on(start, name) if d.kind != "package" or d.by in bounds.exactly]
     left = [o.version for o in _admitted(start, _later(start, name), firm) if o.in_time]
-    best, tries = start, 0
-    while left:
-        place = (len(left) - 1, 0, len(left) // 2)[min(tries, 2)]
-        found = start.within(_from(bounds, name, left[place]), name)
-        if isinstance(found, str):
-            left = left[:place]
-        else:
-            best, reached = found, found.versions.get(name)
-            left = left[max(place, left.index(reached) if reached in left else place) + 1 :]
-        tries += 1
+    best = start
+    # A resolver takes the newest release in a range, so one that can't be built, or that costs a
+    # compiler, fails the whole range. What is left is then tried one release at a time.
+    for bounded, first_tries in ((_from, [-1, 0]), (_at, [0])):
+        rest = left
+        while rest:
+            place = first_tries.pop(0) % len(rest) if first_tries else len(rest) // 2
+            found = start.within(bounded(bounds, name, rest[place]), name)
+            if isinstance(found, str):
+                rest = rest[:place]
+            else:
+                best, reached = found, found.versions.get(name)
+                passed = max(place, rest.index(reached) if reached in rest else place) + 1
+                left, rest = left[left.index(rest[passed - 1]) + 1 :], rest[passed:]
     return best
 
 
@@ -92,6 +96,10 @@ def _bounds(solved: Solved, name: str, names: Collection[str]) -> Bounds:
 
 def _from(bounds: Bounds, name: str, version: str) -> Bounds:
     return Bounds({**bounds.at_least, name: version}, bounds.exactly)
+
+
+def _at(bounds: Bounds, name: str, version: str) -> Bounds:
+    return Bounds(bounds.at_least, {**bounds.exactly, name: version})
 
 
 def _on(solved: Solved, name: str) -> list[Demand]:
@@ -122,8 +130,9 @@ def _reasons(
     solved: Solved, name: str, later: list[Offer], names: Collection[str], job: LockJob
 ) -> list[str]:
     usable, demands = [offer for offer in later if offer.usable], _on(solved, name)
+    a_file = f"a file for Python {job.cell.python} on {job.cell.platform}"
     if not usable:
-        return [f"no later release has a file for Python {job.cell.python} on {job.cell.platform}"]
+        return [f"no later release has {a_file}"]
     admitted = _admitted(solved, usable, demands)
     bounds = _bounds(solved, name, names)
     if not admitted:
@@ -137,22 +146,29 @@ def _reasons(
     for staying in (bounds.exactly, bounds.exactly.keys() | bounds.at_least.keys()):
         if clash := _clash(solved, name, version, staying):
             need, against = clash
+            if not against:
+                return [f"{need.told}, and no such stable release has {a_file}"]
             first, *rest = _told(against, bounds, solved)
             return [f"{need.told}, and {first}", *rest]
-    found = solved.within(_from(bounds, name, version), name)
+    found = solved.within(_at(bounds, name, version), name)
     return [f"{version} {found if isinstance(found, str) else 'would move another named package'}"]
 
 
 def _clash(
     solved: Solved, name: str, version: str, staying: Collection[str]
 ) -> tuple[Demand, list[Demand]] | None:
-    """Something that this release needs, and the demands that rule it out and can't give way."""
+    """Something that this release needs, and the demands that rule it out and can't give way.
+
+    There are none where no release would meet the need.
+    """
     for need in solved.needs(name, version):
         locked = solved.versions.get(need.package)
         if need.specifier and not (locked and solved.admits(need, locked)):
             demands = [d for d in _on(solved, need.package) if d.by != name]
             firm = [d for d in demands if d.kind != "package" or d.by in staying]
             fitting = _admitted(solved, solved.offers(need.package), [need]) if firm else []
+            if firm and not fitting:
+                return need, [d for d in firm if d.kind == "cell"]
             if against := [d for d in firm if not _admitted(solved, fitting, [d])]:
                 return need, against
     return None
