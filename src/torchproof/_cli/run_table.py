@@ -15,7 +15,6 @@ from torchproof._model.config import Config
 from torchproof._model.result import CellResult, Outcome, ProbeResult
 from torchproof._model.table import Support
 from torchproof._system.files import shown
-from torchproof._table.large_index import is_defect
 
 if TYPE_CHECKING:  # slow to import, and `doctor` prints probes too
     from torchproof._run.run import RunOutcome
@@ -146,7 +145,7 @@ def _print_skipped(results: Sequence[CellResult]) -> None:
 
 
 def shown_outcome(probe: ProbeResult) -> Shown:
-    return "defect" if is_defect(probe) else probe.outcome
+    return "defect" if probe.defect else probe.outcome
 
 
 def outcome_label(outcome: Shown) -> Text:

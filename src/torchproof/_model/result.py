@@ -55,7 +55,7 @@ class ProbeResult(Struct, frozen=True, omit_defaults=True):
     @property
     def defect(self) -> str:
         """What it found wrong with torch at an extreme. Such a result is stored as "skipped"."""
-        return str(self.details.get("defect", ""))
+        return str(self.details.get("defect", "")) if self.outcome == "skipped" else ""
 
 
 class Finding(Struct, frozen=True, omit_defaults=True):

@@ -126,9 +126,11 @@ def _built_in_ones(probes: Sequence[Probe], bench: Bench, busy: BusyGpus) -> Gen
         again: dict[Probe, Attempted | None] = dict.fromkeys(due)
         if forks.ready or len(due) > 1:
             for probe, seen in _side_by_side(due, bench, forks):
-                again[probe] = seen
                 if seen.outcome in ("pass", "skipped") and "short_of_memory" not in seen.details:
-                    yield again.pop(probe) or seen
+                    del again[probe]
+                    yield seen
+                else:
+                    again[probe] = seen
         for probe, first in again.items():
             yield _noting(first, _on_a_free_gpu(probe, bench, busy))
 

@@ -20,16 +20,16 @@ _POLL_SECONDS = 0.5
 
 
 def at_once() -> int:
-    return min(_cores(), psutil.virtual_memory().available // _BYTES_A_PROBE, _MOST_AT_ONCE)
+    return min(cores(), psutil.virtual_memory().available // _BYTES_A_PROBE, _MOST_AT_ONCE)
 
 
 def cells_at_once() -> int:
     """One cell leaves cores idle: its import runs alone, and its DataLoader probe outlasts all."""
     roomy = psutil.virtual_memory().available >= 2 * _BYTES_A_CELL
-    return 2 if roomy and _cores() > 1 else 1
+    return 2 if roomy and cores() > 1 else 1
 
 
-def _cores() -> int:
+def cores() -> int:
     if sys.platform == "linux":
         return len(os.sched_getaffinity(0))  # a scheduler may have given us fewer
     return os.cpu_count() or 1

@@ -8,7 +8,6 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from torchproof._model.result import FAILURES, CellResult, ProbeResult, Run
 from torchproof._report.legend import DEFECT
 from torchproof._system.files import refuse_foreign
-from torchproof._table.large_index import is_defect
 
 _HEAD = b'<?xml version="1.0" encoding="utf-8"?>\n<!-- Written by torchproof. -->\n'
 _TAGS = {"skipped": "skipped", "error": "error", **dict.fromkeys(FAILURES, "failure")}
@@ -45,7 +44,7 @@ def _suite(result: CellResult, run: Run, shortfall: str) -> Element:
         case.set("time", f"{probe.seconds:.3f}")
         if tag := _TAGS.get(probe.outcome):
             # JUnit has no other tag that is neither a pass nor a failure.
-            kind = DEFECT.label if is_defect(probe) else probe.outcome
+            kind = DEFECT.label if probe.defect else probe.outcome
             SubElement(case, tag, type=kind, message=probe.reason).text = probe.log
     if result.findings:
         SubElement(suite, "system-out").text = "\n".join(_findings(result))

@@ -26,7 +26,7 @@ from torchproof._probing.standalone.built_in import BUILT_IN
 from torchproof._records.runs import read_run, read_runs, unread_files
 from torchproof._system.files import shown
 from torchproof._table.blame import as_it_counts
-from torchproof._table.large_index import is_defect, standing_defect
+from torchproof._table.large_index import standing_defect
 from torchproof._table.merge import Recorded, by_cell, cards_of, is_measured, is_repeat, is_verdict
 
 # Worst first.
@@ -177,7 +177,7 @@ def _change(before: list[Recorded], now: Recorded) -> Change | None:
         )
     # A runner that has lost its GPU still passes, and proves less.
     ran = {probe.name for probe in last.probes if is_measured(probe)}
-    skipped = (p for p in result.probes if p.outcome == "skipped" and not is_defect(p))
+    skipped = (p for p in result.probes if p.outcome == "skipped" and not p.defect)
     if dropped := [probe for probe in skipped if probe.name in ran]:
         summary += f"; now skips {', '.join(probe.name for probe in dropped)}"
         moved += dropped
@@ -201,7 +201,7 @@ def _defect_changes(before: list[Recorded], result: CellResult) -> Iterator[Prob
 
 
 def _probe_change(old: ProbeResult | None, new: ProbeResult) -> ProbeChange:
-    defects = (probe.defect if probe and is_defect(probe) else "" for probe in (new, old))
+    defects = (probe.defect if probe else "" for probe in (new, old))
     outcome = old.outcome if old else None
     return ProbeChange(new.name, outcome, new.outcome, new.reason, new.command, *defects)
 
@@ -264,7 +264,7 @@ def _new_cell(result: CellResult, series: list[CellResult], releases: set[Versio
     summary += f" {_VERBS[result.verdict]}"
     older = [earlier for earlier in series if Version(earlier.cell.torch) < torch]
     previous = max(older, key=lambda earlier: earlier.cell.sort_key, default=None)
-    telling = [probe for probe in result.probes if probe.outcome in FAILURES or is_defect(probe)]
+    telling = [probe for probe in result.probes if probe.outcome in FAILURES or probe.defect]
     return Change(
         "new-release" if released else "new",
         result.id,

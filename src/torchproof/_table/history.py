@@ -25,7 +25,7 @@ from torchproof._store.store import Store
 from torchproof._system.files import work_dir, write_atomic
 from torchproof._table.blame import as_it_counts
 from torchproof._table.earlier_locks import judges_gpus, parts_of_torch
-from torchproof._table.large_index import is_defect, passes_of
+from torchproof._table.large_index import passes_of
 from torchproof._table.merge import cards_of, is_measured, peers_of
 
 # Beside each cell's present lock: enough for `diff`'s baseline, on each kind of host.
@@ -173,7 +173,7 @@ def _answered(host: Host, result: CellResult) -> Iterator[object]:
     for probe in result.probes:
         # `diff` asks whether it ever had a verdict, and a defect stays until it is withdrawn.
         if probe.name in BUILT_IN and is_measured(probe):
-            yield probe.name, is_defect(probe), passes_of(probe)
+            yield probe.name, bool(probe.defect), passes_of(probe)
 
 
 def _with_repeats(kept: _Kept) -> CellResult:

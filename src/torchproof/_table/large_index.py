@@ -18,10 +18,6 @@ _OVERFLOW = re.compile(
 _FORWARD_DEFECT = "the forward pass of nll_loss past 2^31 elements gives a wrong sum or crashes"
 
 
-def is_defect(probe: ProbeResult) -> bool:
-    return probe.outcome == "skipped" and bool(probe.defect)
-
-
 def overflow_as_defect(probe: ProbeResult) -> ProbeResult:
     """An overflow that the first release stored as a failure, as it is stored today."""
     is_first = (probe.name, probe.version) == (PROBE, _FIRST_VERSION)
@@ -48,7 +44,7 @@ def standing_defect(attempts: Sequence[ProbeResult]) -> ProbeResult | None:
     """
     found = None
     for probe in attempts:
-        if is_defect(probe):
+        if probe.defect:
             found = probe
         elif found and probe.version not in (found.version, _FIRST_VERSION):
             checked = found.details.get("passes", ("forward", "backward"))

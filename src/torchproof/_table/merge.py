@@ -24,7 +24,7 @@ from torchproof._probing.standalone.built_in import BUILT_IN, EXCHANGE
 from torchproof._records.runs import in_order
 from torchproof._system.redact import hide_secrets
 from torchproof._table.blame import as_it_counts
-from torchproof._table.large_index import is_defect, passes_of, standing_defect
+from torchproof._table.large_index import passes_of, standing_defect
 
 MAX_LOG_CHARACTERS = 6000  # the whole log stays in the run
 
@@ -62,7 +62,7 @@ def is_verdict(probe: ProbeResult) -> bool:
 
 
 def is_measured(probe: ProbeResult) -> bool:
-    return is_verdict(probe) or is_defect(probe)
+    return is_verdict(probe) or bool(probe.defect)
 
 
 def is_repeat(one: ProbeResult, other: ProbeResult) -> bool:
@@ -212,7 +212,7 @@ def _merge(attempts: list[ProbeResult], versions: Mapping[str, str]) -> tuple[Pr
             hide_secrets(probe.log)[-MAX_LOG_CHARACTERS:] if went_wrong else "",
             probe.command,
             earlier_version=probe.version not in ("", versions.get(probe.name, probe.version)),
-            defect=probe.defect if is_defect(probe) else "",
+            defect=probe.defect,
             passes=passes_of(probe),
             first_try=probe.first_try,
             one_card=probe.details.get("transport") == "sockets",

@@ -13,6 +13,7 @@ import psutil
 from torchproof._doctor import observations
 from torchproof._doctor.subject import Fault, Remark, Subject
 from torchproof._knowledge.faults import finding
+from torchproof._probing.sharing import cores
 
 MIB = 2**20
 # One float32 batch of 32 images of 3 x 224 x 224, for each of two workers.
@@ -43,13 +44,12 @@ def read_resources() -> Resources:
         with contextlib.suppress(OSError, RuntimeError):  # its performance counters can be off
             memory += psutil.swap_memory().free
     if sys.platform != "linux":
-        return Resources(memory, os.cpu_count() or 1)
+        return Resources(memory, cores())
     import resource
 
     shared = shutil.disk_usage("/dev/shm").free if os.access("/dev/shm", os.W_OK) else 0
     memory = min([memory, *cgroup_room(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))])
-    cores = len(os.sched_getaffinity(0))
-    return Resources(memory, cores, shared, resource.getrlimit(resource.RLIMIT_NOFILE))
+    return Resources(memory, cores(), shared, resource.getrlimit(resource.RLIMIT_NOFILE))
 
 
 def cgroup_room(membership: Path, mount: Path) -> Iterator[int]:

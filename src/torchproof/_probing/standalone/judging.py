@@ -125,12 +125,12 @@ def without_noise(text: str) -> str:
 
 
 def short_reason(reason: str) -> str:
-    return _clip(" ".join(_NOISE.sub("", reason).split()), REASON_CHARACTERS, 0.7, " [...] ")
+    return _clip(" ".join(without_noise(reason).split()), REASON_CHARACTERS, 0.7, " [...] ")
 
 
 def short_log(ended: Ended) -> str:
     # The end of the output says the most, but a stack has its innermost frame first.
-    text = _NOISE.sub("", ended.output)
+    text = without_noise(ended.output)
     found = _STACKS.search(text)
     output, stacks = (text[: found.start()], text[found.start() :]) if found else (text, "")
     if ended.timed_out:  # the abort was ours, sent to get the stack
@@ -165,4 +165,4 @@ def _exit(ended: Ended) -> str:
 
 
 def _last_line(output: str) -> str:
-    return _NOISE.sub("", output).strip().rpartition("\n")[2]
+    return without_noise(output).strip().rpartition("\n")[2]
