@@ -2,6 +2,7 @@
 # requires-python = ">=3.10"
 # dependencies = [
 #   "nox>=2025.2.9",
+#   "build>=1.2",
 #   "charset-normalizer>=3.4",
 #   "filelock>=3.16",
 #   "jinja2>=3.1",

@@ -25,6 +25,11 @@ def _own_cache(request, tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def _only_local_repositories(monkeypatch):
+    monkeypatch.setenv("GIT_ALLOW_PROTOCOL", "file")
+
+
+@pytest.fixture(autouse=True)
 def _no_known_secrets():
     """A process remembers the secrets that it has seen, and tests share one."""
     redact._values.clear()

@@ -78,6 +78,8 @@ def find_scope(options: BisectOptions) -> Scope:
     request = replace(
         request,
         newest_only=True,
+        # The range that it declares is what a search is to find out.
+        project=request.project and replace(request.project, bounded=False),
         requirements=(*request.requirements, *options.requirements),
         from_files=(*request.from_files, *(path.absolute() for path in options.from_files)),
     )
@@ -154,7 +156,7 @@ def _by_release(
     scope: Scope, good: str | None, bad: str | None, command: Sequence[str]
 ) -> Bisection:
     request, torches = scope.request, scope.torches
-    if request.from_files or not request.python:
+    if request.has_files or not request.python:
         # The older end chooses the Python: a new one has no builds of an old torch.
         anchor = min(filter(None, (good, bad)), key=_age, default=next(iter(torches), None))
         request, chosen = _settled(scope, replace(request, torch=anchor), scope.config.as_of)

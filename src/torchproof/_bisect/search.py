@@ -102,6 +102,7 @@ class Conclusion(Struct, frozen=True):
 def installed_files(lock: Lock) -> dict[str, str]:
     """Each package's file. A lock's digest also moves with files that are not installed."""
     files = {pin.name: pin.sha256 for pin in lock.conda_pins}
+    files |= {source.name: source.identity for source in lock.sources}
     return files | {pin.name: pin.hashes[0] for pin in lock.pins}
 
 
@@ -109,7 +110,7 @@ def changes_between(good: Trial, bad: Trial) -> tuple[Move, ...]:
     if not (good.lock and bad.lock):
         return ()
     rebuilt = dict(installed_files(good.lock).items() - installed_files(bad.lock).items())
-    return package_moves(good.lock.packages, bad.lock.packages, rebuilt)
+    return package_moves(good.lock.releases, bad.lock.releases, rebuilt)
 
 
 def bisect_releases(releases: Sequence[str], test: Tester) -> Conclusion:

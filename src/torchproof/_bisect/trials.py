@@ -12,7 +12,7 @@ from torchproof._catalog.selection import is_excluded
 from torchproof._errors import InputError, ToolError
 from torchproof._knowledge.companions import TORCH_NAMES
 from torchproof._knowledge.gpu_fit import build_of, gpu_fit
-from torchproof._lock.plan import mirrors_to_build_from
+from torchproof._lock.lock import store_for
 from torchproof._lock.sources import Sources
 from torchproof._model.cell import Cell
 from torchproof._model.config import Config, Request
@@ -25,8 +25,8 @@ from torchproof._probing.logs import log_path, new_log_folder
 from torchproof._probing.running import probe_variables, run_probes
 from torchproof._probing.selection import command_probe
 from torchproof._resolve.problem import ConflictError, LockJob, Needs
-from torchproof._store.store import Store
 from torchproof._store.uv import UninstallableError
+from torchproof._system.files import write_atomic
 from torchproof._system.redact import hide_secrets
 
 _ASKS_TO_SKIP = 125  # as for `git bisect run`
@@ -46,7 +46,7 @@ class Trials:
         self._probe = command_probe(command, Path.cwd())
         self._logs = new_log_folder()
         self._host = detect_host()
-        self._store = Store(mirrors_to_build_from(config), disk_budget=config.disk_budget)
+        self._store = store_for(config, [gpu.capability for gpu in self._host.gpus])
         self._by_files: dict[frozenset[tuple[str, str]], Trial] = {}
         self._first_lock: Lock | None = None
 
@@ -145,7 +145,13 @@ class Trials:
         return replace(trial, details=result.details, log_file=kept)
 
     def _run(self, lock: Lock, log_file: Path) -> ProbeResult:
-        with self._store.lease(lock) as shared, self._store.private_copy(shared) as environment:
+        with self._store.lease(lock) as shared, self._store.copy_with_project(lock, shared) as copy:
+            environment, unbuilt = copy
+            if unbuilt:  # with this torch, the project's own code doesn't build
+                write_atomic(log_file, unbuilt.output, durable=False)
+                return ProbeResult(
+                    self._probe.name, "fail", 0.0, unbuilt.reason, log=unbuilt.output
+                )
             (result,) = run_probes(
                 [self._probe],
                 environment,

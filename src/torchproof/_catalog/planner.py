@@ -19,7 +19,7 @@ from torchproof._model.wheels import DistFile, existed_on
 
 _OffersByRelease = dict[Version, list[Offer]]
 
-_THIS_PYTHON = "{}.{}".format(*sys.version_info)
+THIS_PYTHON = "{}.{}".format(*sys.version_info)
 
 _SOURCES = {"pypi": "PyPI", "pytorch": "the PyTorch index", "conda-forge": "conda-forge"}
 
@@ -36,7 +36,7 @@ class Planner:
         if request.python:
             return self._answer(request, request.python)
         source, cuda = request.source or "pypi", request.cuda or "all"
-        here = self._answer(request, _THIS_PYTHON)
+        here = self._answer(request, THIS_PYTHON)
         others = () if here.cells else self._pythons(source, request.platform, cuda)
         answers = (self._answer(request, python) for python in reversed(others))
         return next((answer for answer in answers if answer.cells), here)
@@ -134,7 +134,7 @@ class Planner:
         return found
 
     def _pythons(self, source: Source, platform: Platform, cuda: str) -> list[str]:
-        named = {*self._catalog.pythons(source, platform, cuda), _THIS_PYTHON}
+        named = {*self._catalog.pythons(source, platform, cuda), THIS_PYTHON}
         return sorted((p for p in named if Version(p) >= OLDEST_PYTHON), key=Version)
 
 

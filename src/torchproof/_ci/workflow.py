@@ -16,6 +16,7 @@ from packaging.direct_url import DirectUrl, DirectUrlValidationError
 from torchproof._ci.history import BRANCH, CarriedFiles
 from torchproof._config.load import holds_config, load_config
 from torchproof._errors import InputError
+from torchproof._pick.shipped import shipped_cells
 from torchproof._project.init import write_starting_config
 from torchproof._system.files import read_text, refuse_foreign, relative, write_atomic
 from torchproof._system.redact import hide_secrets, without_credentials
@@ -37,7 +38,9 @@ def write_workflow(config_paths: Sequence[Path], files: Sequence[Path]) -> Writt
     text = format_workflow([relative(path, root) for path in paths], source)
     written = []
     if len(paths) == 1 and (files or not paths[0].exists()):
-        written.append(write_starting_config(paths[0] if config_paths else None, files))
+        written.append(
+            write_starting_config(paths[0] if config_paths else None, files, shipped_cells)
+        )
     CarriedFiles([load_config(path) for path in paths], root)  # refuses what a runner couldn't use
     write_atomic(root / WORKFLOW, text)
     return Written([*written, Path(relative(root / WORKFLOW, Path.cwd()))], source)

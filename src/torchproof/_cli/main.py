@@ -20,6 +20,8 @@ COMMANDS = {
     "plan": "list the cells, and what has no build",
     "lock": "write a verified, hashed lock for each cell",
     "run": "lock, build and probe each cell, and record what was seen",
+    "sync": "make the cell that suits this machine into an environment to work in",
+    "dockerfile": "print a Dockerfile that installs a cell's lock",
     "report": "write the table and the site from the recorded runs",
     "diff": "compare two runs",
     "pick": "find the best builds for a machine",

@@ -129,7 +129,7 @@ def _folder(root: Section, key: str, base: Path) -> Path:
 
 def _commands(root: Section, folder: Path) -> tuple[Command, ...]:
     table = root.table("commands")
-    for key in (key for key in (*SETTINGS, "requirements", "probes") if key in table):
+    for key in (key for key in (*SETTINGS, "requirements", "project", "probes") if key in table):
         # It would be run as a program, and the setting that was meant would be lost.
         remedy = f"Move it {_HOMES[key]}, or give the command another name."
         raise table.error(key, "this is a key of the config, not a command", remedy)
@@ -155,7 +155,8 @@ def _mirrors(table: Section, base: Path) -> Mirrors:
 
     keys = ("pypi", "pytorch", "conda-forge")
     table.allow(keys, _HOMES)
-    return Mirrors(*(table.one(key, address) for key in keys))
+    pypi, pytorch, conda_forge = (table.one(key, address) for key in keys)
+    return Mirrors(pypi, pytorch, conda_forge)
 
 
 def _slurm(table: Section) -> Slurm:

@@ -2,8 +2,10 @@
 
 import itertools
 import math
+import os
 import re
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +16,10 @@ from packaging.utils import canonicalize_name
 from torchproof._config.section import Section
 from torchproof._errors import InputError
 from torchproof._model import spelling
-from torchproof._model.config import Exclusion, Request
+from torchproof._model.config import Exclusion, OwnProject, Request
 from torchproof._model.platform import host_platform
 from torchproof._model.variant import names_probed_variant
+from torchproof._system.trees import PACKAGE_FILES, is_package
 
 MAX_REQUESTS = 50_000
 
@@ -27,15 +30,17 @@ AXES: dict[str, Callable[[str], Any]] = {
     "cuda": spelling.parse_cuda,
     "source": spelling.parse_source,
 }
-MATRIX_KEYS = (*AXES, "requirements", "from", "probes")
+MATRIX_KEYS = (*AXES, "requirements", "from", "project", "probes")
 
 
 def read_requests(root: Section, folder: Path, elsewhere: dict[str, str]) -> tuple[Request, ...]:
     matrix, cells = root.table("matrix"), root.tables("cell")
     for table in (matrix, *cells):
         table.allow(MATRIX_KEYS, elsewhere)
-    if not cells and not ("torch" in matrix or "from" in matrix):
-        remedy = 'Add torch = ["latest"] under [matrix], or name your own files with `from`.'
+    if not cells and not any(key in matrix for key in ("torch", "from", "project")):
+        remedy = (
+            'Add torch = ["latest"] under [matrix], or name your own `project`, or files `from` it.'
+        )
         raise matrix.error("torch", "the config asks for no cells", remedy)
     # Beside [[cell]] tables, a [matrix] that names no torch only holds their defaults.
     tables = [matrix, *cells] if "torch" in matrix or not cells else cells
@@ -85,6 +90,7 @@ def _expand(table: Section, matrix: Section, folder: Path, room: int) -> list[Re
     requirements = values("requirements", _requirement) or ()
     from_files = values("from", existing_file) or ()
     probes = values("probes", str)
+    project = (table if "project" in table else matrix).one("project", partial(_project, folder))
     requests = [
         Request(
             platform or host_platform(),
@@ -95,6 +101,7 @@ def _expand(table: Section, matrix: Section, folder: Path, room: int) -> list[Re
             requirements=requirements,
             from_files=from_files,
             probes=probes,
+            project=project,
         )
         for platform, python, torch, cuda, source in itertools.product(*axes)
     ]
@@ -117,6 +124,22 @@ def _requirement(text: str) -> str:
         remedy = 'Put its version under the `torch` key, as torch = ["2.1.2"].'
         raise InputError("torch is not listed among the requirements", remedy=remedy)
     return requirement
+
+
+def _project(base: Path, text: str) -> OwnProject:
+    found = re.fullmatch(r"([^\[\]]+?)\s*(?:\[([\w\s,.-]*)\])?", text)
+    if not found:
+        remedy = 'Write it as ".", or with its extras as ".[test]".'
+        raise InputError(f'"{text}" is no folder with extras', remedy=remedy)
+    folder = Path(os.path.normpath(base / found[1].replace("\\", "/")))
+    if not os.path.isdir(folder):
+        remedy = 'Give its path from the config; "." is the config\'s own folder.'
+        raise InputError(f'there is no folder "{found[1]}"', remedy=remedy)
+    if not is_package(folder):
+        cause = f'"{found[1]}" has no {" or ".join(PACKAGE_FILES)}, so it can\'t be installed'
+        raise InputError(cause, remedy='Name its dependency file instead: from = ["FILE"].')
+    extras = map(canonicalize_name, re.findall(r"[\w.-]+", found[2] or ""))
+    return OwnProject(folder, tuple(sorted(set(extras))))
 
 
 def _range(text: str) -> str:

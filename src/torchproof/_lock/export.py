@@ -21,6 +21,7 @@ from torchproof._model.config import Mirrors
 from torchproof._model.lock import Lock, Pin
 from torchproof._model.platform import CONDA_SUBDIRS
 from torchproof._model.wheels import DistFile, Target, file_version, filename_in
+from torchproof._records.locks import sources_command, sources_filename
 from torchproof._system import process
 from torchproof._system.files import refuse_foreign, write_atomic
 from torchproof._system.redact import token_variables, without_credentials, without_query_token
@@ -55,6 +56,11 @@ def export_text(lock: Lock, mirrors: Mirrors) -> tuple[str, str]:
         filename, body = pylock_filename(lock.cell), format_pylock(lock, files)
     comments = [
         f"{SIGNATURE} Install with: {export_command(lock, filename)}",
+        *(
+            [f"# Then: {sources_command(lock, sources_filename(lock.cell))}"]
+            if lock.sources
+            else []
+        ),
         *(f"# Partial: {' '.join(reason.split())}" for reason in lock.omitted),
         *(f"# First replace ${{{name}}} with the index's token." for name in token_variables(body)),
     ]

@@ -4,7 +4,7 @@ import functools
 import hashlib
 import logging
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -23,12 +23,15 @@ from torchproof._model.config import Config, LockerName, Request
 from torchproof._model.lock import Lock, Move, Note, package_moves
 from torchproof._records.locks import (
     NewerLockError,
+    has_its_sources,
     lock_filename,
     read_lock,
+    sources_filename,
     without_secrets,
     write_lock,
 )
 from torchproof._resolve.problem import LockJob, Needs
+from torchproof._store.source.origins import Origins
 from torchproof._store.store import Store
 from torchproof._system.files import ForeignFileError, relative, shown
 from torchproof._system.process import each
@@ -82,9 +85,10 @@ class Locked:
     def remarks(self) -> list[Note]:
         if not self.lock:
             return []
+        built = [Note(f"built in a second step: {s.name} {s.release}") for s in self.lock.sources]
         omitted = [Note(f"left out: {reason}") for reason in self.lock.omitted]
         moved = [Note(f"moved: {move}") for move in self.moves]
-        return [*self.lock.notes, *omitted, *moved, *self.outcome]
+        return [*self.lock.notes, *built, *omitted, *moved, *self.outcome]
 
 
 def lock_config(
@@ -100,6 +104,20 @@ def lock_config(
     with Store(config.mirrors).in_use():
         plan = make_plan(config, anew=options.anew, as_of=options.as_of, only=options.only)
         return plan, lock_cells(plan, choose(plan), options)
+
+
+def store_for(config: Config, gpus: Sequence[str | None] = ()) -> Store:
+    """The cache, as this config builds in it. `gpus` are the capabilities to compile for."""
+    mirrors = config.mirrors
+    if any(r.has_files or any("@" in text for text in r.requirements) for r in config.requests):
+        # An index or a repository that those name: only there are its credentials.
+        from torchproof._project.reading import mirrors_for
+
+        mirrors = mirrors_for(config)
+    origins = Origins(mirrors, config.envs, config.reports)
+    return Store(
+        mirrors, disk_budget=config.disk_budget, origins=origins, gpus=list(filter(None, gpus))
+    )
 
 
 def lock_cells(plan: Plan, cells: Iterable[Cell], options: LockOptions) -> list[Locked]:
@@ -158,7 +176,7 @@ def _relock(plan: Plan, sources: "Sources", options: LockOptions, state: LockSta
         return Locked(cell, state.path, old, outcome=tuple(outcome))
     write_lock(config.envs, lock)
     before = old or _predecessor(plan, cell)
-    moves = package_moves(before.packages, lock.packages) if before else ()
+    moves = package_moves(before.releases, lock.releases) if before else ()
     if old and options.packages:
         outcome = [*_rebuilds(old, lock), *outcome]
     if old and old.as_of and options.undated:
@@ -169,7 +187,7 @@ def _relock(plan: Plan, sources: "Sources", options: LockOptions, state: LockSta
 def _is_as_it_was(old: Lock, new: Lock) -> bool:
     # Not by digest: a further file of a locked release is no reason to make its results stale.
     def facts(lock: Lock) -> tuple[object, ...]:
-        return lock.packages, lock.conda_pins, lock.as_of, lock.locker, len(lock.omitted)
+        return lock.releases, lock.conda_pins, lock.as_of, lock.locker, len(lock.omitted)
 
     return facts(old) == facts(new)
 
@@ -225,6 +243,10 @@ def lock_state(config: Config, cell: Cell, request: Request) -> LockState:
         problem = "its inputs have changed"
     elif not unedited:
         problem = "its lock was edited"
+    elif changed := next(_changed_folders(config, lock), ""):
+        problem = f"what {changed} needs has changed"
+    elif not has_its_sources(config.envs, lock):
+        problem = f"{sources_filename(cell)} is missing or was edited"
     owner = _other_owner(config, request, lock)
     if owner and problem:
         raise InputError(
@@ -233,6 +255,21 @@ def lock_state(config: Config, cell: Cell, request: Request) -> LockState:
             remedy="Set a `name` or another `envs` in the config; with --from, another --output.",
         )
     return LockState(cell, request, path, inputs, lock, problem, owner)
+
+
+def _changed_folders(config: Config, lock: Lock) -> Iterator[str]:
+    for source in filter(None, [lock.project, *lock.sources]):
+        if source.kind == "folder":
+            folder = Path(os.path.normpath(config.envs.parent / source.location))
+            if _declared(folder, source.extras) != source.declares:
+                yield source.name
+
+
+@functools.cache
+def _declared(folder: Path, extras: tuple[str, ...]) -> str:
+    from torchproof._project.packages import declared_state  # slow to import
+
+    return declared_state(folder, extras)
 
 
 def owner_name(config: Config) -> str:
@@ -246,7 +283,10 @@ def _other_owner(config: Config, request: Request, lock: Lock) -> str:
     """
     owner = lock.owner.encode().decode("unicode_escape")  # the header is ASCII
     path = (config.envs / owner).resolve()
-    own = (config.path, *(() if request.requirements else request.from_files[:1]))
+    own = (
+        config.path,
+        *(() if request.requirements or request.project else request.from_files[:1]),
+    )
     is_ours = any(path == file.resolve() for file in own)
     return shown(path) if not is_ours and path.is_file() else ""
 
@@ -255,6 +295,8 @@ def _inputs_digest(config: Config, request: Request) -> str:
     lines = sorted(map(_canonical, request.requirements))
     lines += [describe_files(request), f"limits {config.limits}", f"as-of {config.as_of}"]
     lines += [f"locker {config.locker}"] if config.locker == "pip-tools" else []
+    if own := request.project:
+        lines.append(f"project {relative(own.folder, config.folder)} {own.extras}")
     return hashlib.sha256("\n".join(lines).encode()).hexdigest()[:16]
 
 

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from torchproof._catalog.selection import is_excluded
 from torchproof._errors import InputError, ToolError, TorchproofError
 from torchproof._model.cell import Absent, Answer, Cell
-from torchproof._model.config import Config, Mirrors, Request
+from torchproof._model.config import Config, OwnProject, Request
 from torchproof._records.plans import read_plan, write_plan
 from torchproof._system.files import shown
 from torchproof._system.process import each
@@ -98,13 +98,11 @@ def describe_files(request: Request) -> str:
     return describe_inputs(request)
 
 
-def mirrors_to_build_from(config: Config) -> Mirrors:
-    """The mirrors, with one that a dependency file names: only there are its credentials."""
-    if not any(request.from_files for request in config.requests):
-        return config.mirrors
-    from torchproof._project.reading import mirrors_for
+@functools.cache
+def _describe_project(own: OwnProject) -> str:
+    from torchproof._project.declared import describe_ranges
 
-    return mirrors_for(config)
+    return describe_ranges(own)
 
 
 def _ask(sources: "Sources", request: Request) -> Answer | TorchproofError:
@@ -134,6 +132,8 @@ def _key(request: Request, config: Config) -> str:
     if request.from_files:
         inputs = "\n".join([describe_files(request), *sorted(request.requirements)])
         parts.append(hashlib.sha256(inputs.encode()).hexdigest()[:12])
+    if request.project:
+        parts.append(hashlib.sha256(_describe_project(request.project).encode()).hexdigest()[:10])
     return " ".join(str(part or "-") for part in parts).rstrip(" -")
 
 
@@ -167,7 +167,7 @@ def _assemble(plan: Plan) -> Plan:
 
 def _merged(cell: Cell, first: Request, second: Request, config: Config) -> Request:
     """One request for two that stand for the same cell: one lock, and the probes of both."""
-    if (set(first.requirements), first.from_files) != (set(second.requirements), second.from_files):
+    if len({(frozenset(r.requirements), r.from_files, r.project) for r in (first, second)}) > 1:
         raise InputError(
             f"{cell.id} is asked for twice, with different requirements",
             where=shown(config.path),
@@ -197,7 +197,10 @@ def _empty_plan_error(plan: Plan) -> ToolError | InputError:
     reasons = plan.absences()
     if len(reasons) > _MOST_REASONS:
         reasons[_MOST_REASONS:] = [f"and {len(reasons) - _MOST_REASONS} more"]
-    remedy = "Change `python`, `torch`, `cuda` or `os` to a combination that has a build."
+    remedy = "Change `python`, `torch`, `cuda` or `os` to a combination that has a build"
+    remedy += (
+        ", and that the project allows." if any(r.project for r in plan.config.requests) else "."
+    )
     if any(answer.cells for answer in plan.answers.values()) or not reasons:
         reasons.append("[[exclude]] drops every cell that has a build")
         remedy = "Narrow or remove an [[exclude]] entry."

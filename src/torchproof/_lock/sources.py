@@ -1,13 +1,12 @@
 """Does all that needs the network to lock: joins the planner, the lockers and the project."""
 
-from collections.abc import Iterable
+import functools
 from datetime import date
 
 from msgspec.structs import replace
-from packaging.requirements import Requirement
 
 from torchproof._catalog.catalog import Catalog
-from torchproof._catalog.planner import Planner
+from torchproof._catalog.planner import THIS_PYTHON, Planner
 from torchproof._errors import InputError, NetworkError
 from torchproof._index import net
 from torchproof._index.index import pypi_index, pytorch_index
@@ -18,11 +17,13 @@ from torchproof._model.lock import Lock
 from torchproof._model.wheels import Target, file_version
 from torchproof._project.cell_notes import note_cell
 from torchproof._project.chooser import Chooser
+from torchproof._project.declared import declared_torch, within_declared
 from torchproof._project.entries import Draft, Project
 from torchproof._project.fitting import fitted_draft
-from torchproof._project.reading import mirrors_for, read_project
+from torchproof._project.reading import mirrors_for
 from torchproof._project.relaxing import demands_of, needs_of, note_outcome, settle
 from torchproof._project.releases import Indexes
+from torchproof._project.source_pins import Commits, Gathering, is_source
 from torchproof._project.wishes import wishes_of
 from torchproof._resolve.advice import Adviser
 from torchproof._resolve.demands import of_user
@@ -37,7 +38,7 @@ from torchproof._resolve.wheel_upgrade import lock_wheels
 class Sources:
     def __init__(self, config: Config, *, as_of: date | None = None, refresh: bool = False) -> None:
         self._mirrors, self._refresh = mirrors_for(config), refresh
-        self._config_name = config.path.name
+        self._config, self._commits = config, Commits()
         self._catalog = Catalog(self._mirrors, refresh=refresh, dated=as_of is not None)
         self._index = pypi_index(config.mirrors, refresh=refresh)
         self._uv = UvLocker(config.mirrors, refresh=refresh)
@@ -45,40 +46,68 @@ class Sources:
 
     def answer(self, request: Request) -> Answer:
         """The cells that a request stands for; what it leaves out comes from its files."""
-        if not request.from_files:
+        if not request.has_files:
             return self.planner.answer(request)
-        project = read_project(request.from_files)
-        indexes = Indexes(project, self._index, self.planner.as_of)
-        return Chooser(project, request, self.planner, self._uv, indexes).answer()
+
+        @functools.cache
+        def gathered(python: str) -> Gathering:
+            target, as_of = Target(python, request.platform), self.planner.as_of
+            gathering = Gathering(self._config, self._mirrors, self._commits, target, as_of=as_of)
+            return gathering.read(request)
+
+        found = gathered(python := request.python or THIS_PYTHON)
+        if not (request.python and request.torch):  # what its sources need has a say in those
+            found.pin(request.requirements)
+        own = request.project
+        if own and own.bounded and request.torch == "latest":  # the latest that it allows
+            declared = declared_torch(found.project, Target(python, request.platform))
+            request = replace(request, torch=declared or "latest", newest_only=True)
+        if request.source and not request.from_files:  # as with no project, each of its variants
+            request = replace(request, cuda=request.cuda or "all")
+        indexes = Indexes(found.project, self._index, self.planner.as_of)
+        needs = _with_sources(Needs(request.requirements), found)
+        answer = Chooser(found.project, request, self.planner, self._uv, indexes, needs).answer()
+        return (
+            within_declared(answer, lambda python: gathered(python).project, bounded=own.bounded)
+            if own
+            else answer
+        )
 
     def lock_request(self, job: LockJob, request: Request) -> Lock:
-        """As `lock`, with the request's own files, and with advice after a conflict."""
-        _refuse_repositories(job.needs.requirements)
+        """As `lock`, with the request's own files and sources, and with advice after a conflict."""
         target = Target(job.cell.python, job.cell.platform)
-        asked = of_user(self._config_name, applicable(job.needs.requirements, target))
-        job = replace(job, asked=tuple(asked))
+        found = (
+            Gathering(
+                self._config,
+                self._mirrors,
+                self._commits,
+                target,
+                torch=job.cell.torch,
+                as_of=job.as_of,
+                previous=job.previous,
+                upgrade=job.upgrade,
+            )
+            .read(request)
+            .pin(job.needs.requirements)
+        )
+        needs = _with_sources(job.needs, found)
+        asked = of_user(self._config.path.name, applicable(needs.requirements, target))
+        job = replace(job, needs=needs, asked=(*asked, *found.asked))
 
         def attempt(job: LockJob) -> Lock:
-            return self._lock_with_files(job, request, [])
+            return self._lock_draft(job, self._draft(job, found.project), found.project, request)
 
-        drafts: list[Draft] = []
+        draft = self._draft(job, found.project)
         try:
-            lock = self._lock_with_files(job, request, drafts)
+            lock = self._lock_draft(job, draft, found.project, request)
         except ConflictError as conflict:
-            needs = needs_of(drafts[0] if drafts else Draft(), job.needs)
-            advised = self._advised(conflict, replace(job, needs=needs))
+            advised = self._advised(conflict, replace(job, needs=needs_of(draft, job.needs)))
             blame = blame_for_conflict(conflict, job, attempt)
             raise advised.retold(*advised.steps, advice=blame) from None
         return replace(lock, notes=(*lock.notes, *blame_for_omissions(lock, job, attempt)))
 
-    def _lock_with_files(self, job: LockJob, request: Request, drafts: list[Draft]) -> Lock:
-        # `drafts` gains the draft, which the advice after a conflict starts from.
-        if not request.from_files:
-            return self.lock(job)
-        project = read_project(request.from_files)
-        indexes = Indexes(project, self._index, job.as_of)
-        drafts.append(fitted_draft(project, job, indexes))
-        return self._lock_draft(job, drafts[0], indexes, project, request)
+    def _draft(self, job: LockJob, project: Project) -> Draft:
+        return fitted_draft(project, job, Indexes(project, self._index, job.as_of))
 
     def lock(self, job: LockJob) -> Lock:
         """A verified lock. Raises ConflictError where there is none."""
@@ -109,15 +138,17 @@ class Sources:
                     remedy = f"Retry later, or delete the lock to have one without {pin.name}."
                     raise NetworkError(error.cause, where=error.where, remedy=remedy) from None
 
-    def _lock_draft(
-        self, job: LockJob, draft: Draft, indexes: Indexes, project: Project, request: Request
-    ) -> Lock:
+    def _lock_draft(self, job: LockJob, draft: Draft, project: Project, request: Request) -> Lock:
         target = Target(job.cell.python, job.cell.platform)
 
         def attempt(needs: Needs) -> Lock:
             return self.lock(replace(job, needs=needs, asked=(*job.asked, *demands_of(draft))))
 
-        lock = settle(draft, job.needs, attempt, indexes.lookup(target))
+        if not request.has_files:
+            lock = self.lock(job)
+            return replace(lock, notes=(*draft.notes, *lock.notes))
+        lookup = Indexes(project, self._index, job.as_of).lookup(target)
+        lock = settle(draft, job.needs, attempt, lookup)
         note_outcome(draft, lock.packages)
         draft.notes.sort(key=lambda note: note.place)
         note_cell(draft, project, wishes_of(project, target), request, job.cell)
@@ -162,10 +193,6 @@ class Sources:
         return Release("torch", version, (file,), index, by_address=True)
 
 
-def _refuse_repositories(requirements: Iterable[str]) -> None:
-    for requirement in map(Requirement, requirements):
-        if (requirement.url or "").startswith(("git+", "hg+", "svn+", "bzr+")):
-            raise InputError(
-                f"{requirement.name} comes from a repository, which has no hash to lock",
-                remedy="Name a release or a wheel's address, or install it after the lock.",
-            )
+def _with_sources(needs: Needs, found: Gathering) -> Needs:
+    plain = tuple(text for text in needs.requirements if not is_source(text))
+    return replace(needs, requirements=plain, sources=tuple(found.sources.values()))

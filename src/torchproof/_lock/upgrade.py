@@ -19,7 +19,8 @@ def named_in(lock: Lock | None, asked: Iterable[str]) -> tuple[str, ...]:
     if lock is None:
         return ()
     wanted = set(map(canonicalize_name, asked))
-    found = {pin.name for pin in lock.pins if pin.name in wanted}
+    found = {pin.name for pin in lock.pins} | {source.name for source in lock.sources}
+    found &= wanted
     for pin in lock.conda_pins:
         if wanted & {canonicalize_name(pin.name), *pypi_names(pin.name)}:
             found.add(pin.name)

@@ -16,6 +16,14 @@ PYTORCH_INDEX = "https://download.pytorch.org/whl"
 CI_FOLDER = Path("torchproof-ci")  # what CI jobs hand each other
 
 
+class OwnProject(Struct, frozen=True):
+    """The `project` key."""
+
+    folder: Path
+    extras: tuple[str, ...] = ()  # or dependency groups
+    bounded: bool = True  # its declared range of torch decides which cells there are
+
+
 class Request(Struct, frozen=True):
     """One point of the matrix, before any index is asked. None is a key that was left out."""
 
@@ -28,6 +36,12 @@ class Request(Struct, frozen=True):
     requirements: tuple[str, ...] = ()
     from_files: tuple[Path, ...] = ()
     probes: tuple[str, ...] | None = None  # built-in names and script paths, as written
+    project: OwnProject | None = None
+
+    @property
+    def has_files(self) -> bool:
+        """Whether the user's own files say what it needs."""
+        return bool(self.from_files or self.project)
 
 
 class Exclusion(Struct, frozen=True):
@@ -46,6 +60,7 @@ class Mirrors(Struct, frozen=True):
     pypi: str | None = None
     pytorch: str | None = None
     conda_forge: str | None = None
+    repositories: tuple[str, ...] = ()  # as the requirements name them: a lock keeps no login
 
 
 class Command(Struct, frozen=True):

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Collection, Mapping
+from typing import Literal
 
 from msgspec import Struct
 
@@ -57,6 +58,36 @@ class CondaPin(Struct, frozen=True, order=True):
         return self.filename.rsplit("-", 2)[1]
 
 
+class SourcePin(Struct, frozen=True, omit_defaults=True, rename="kebab"):
+    """A package that is built in a second step, once the hashed ones are installed."""
+
+    name: str
+    version: str
+    kind: Literal["git", "folder", "archive"]
+    # An address with no secret, or a path from the folder that holds `envs`. An index has none.
+    location: str = ""
+    revision: str = ""  # the commit, or the archive's sha256
+    ref: str = ""  # the branch or tag that was asked for
+    subdirectory: str = ""
+    extras: tuple[str, ...] = ()
+    editable: bool = False
+    in_cell: bool = False  # its build uses the cell's packages, such as torch, and is not isolated
+    compiles: Literal["", "c", "cuda"] = ""  # the sources that it holds; it may not build them all
+    declares: str = ""  # digest of what a folder needs, which can change under the lock
+
+    @property
+    def identity(self) -> str:
+        place = self.location if self.kind == "folder" else f"{self.revision} {self.subdirectory}"
+        return f"{self.kind} {place}".strip()
+
+    @property
+    def release(self) -> str:
+        """Its version, with the commit: a branch moves on under one version."""
+        if self.kind != "git":
+            return self.version
+        return f"{self.version}{'.' if '+' in self.version else '+'}g{self.revision[:10]}"
+
+
 class Via(Struct, frozen=True, order=True):
     """One reason that a package is in a lock."""
 
@@ -78,19 +109,27 @@ class Lock(Struct, frozen=True):
     omissions_count: bool = False  # in the digest; the first release's locks left them out of it
     via: tuple[Via, ...] = ()  # empty in a lock from an earlier release
     holds: tuple[Note, ...] = ()  # where each package to upgrade stopped, and why; never stored
+    sources: tuple[SourcePin, ...] = ()
+    project: SourcePin | None = None  # the user's own; installed beside the lock, and no part of it
 
     @property
     def digest(self) -> str:
         """Names the files alone, so that a changed comment or mirror keeps results valid."""
         lines = [f"{pin.name} {pin.version} {' '.join(sorted(pin.hashes))}" for pin in self.pins]
         lines += [f"{pin.filename} {pin.sha256}" for pin in self.conda_pins]
+        lines += [f"{source.name} {source.identity}" for source in self.sources]
         lines += [f"partial {len(self.omitted)}"] if self.omissions_count else []
         return hashlib.sha256("\n".join(sorted(lines)).encode()).hexdigest()
 
     @property
     def packages(self) -> dict[str, str]:
-        pins: list[Pin | CondaPin] = [*self.conda_pins, *self.pins]
+        pins: list[Pin | CondaPin | SourcePin] = [*self.conda_pins, *self.pins, *self.sources]
         return dict(sorted({pin.name: pin.version for pin in pins}.items()))
+
+    @property
+    def releases(self) -> dict[str, str]:
+        """As `packages`, with the commit of each repository: what results and moves name."""
+        return self.packages | {source.name: source.release for source in self.sources}
 
     def needed_by(self, package: str) -> list[str]:
         """The packages that this one asked for."""

@@ -6,6 +6,7 @@ from typing import cast, get_args
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from torchproof._errors import InputError, suggest
@@ -84,8 +85,13 @@ def parse_requirement(text: str) -> str:
     except InvalidRequirement as error:
         raise InputError(
             f'"{text}" is not a requirement ({str(error).splitlines()[0]})',
-            remedy='Write it as pip takes it, such as "numpy>=1.24". Files go under `from`.',
+            remedy='Write it as "numpy>=1.24", "NAME @ git+https://HOST/REPO@REF" or '
+            '"NAME @ ./FOLDER". Files go under `from`, and your own package under `project`.',
         ) from None
+
+
+def name_of(requirement: str) -> str:
+    return canonicalize_name(re.split(r"[^\w.-]", requirement.strip(), maxsplit=1)[0])
 
 
 def parse_size(text: str) -> int:

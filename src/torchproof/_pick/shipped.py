@@ -13,7 +13,14 @@ from torchproof._errors import InputError
 from torchproof._model.cell import Cell
 from torchproof._model.config import Config, Mirrors
 from torchproof._model.table import Table
-from torchproof._records.locks import lock_filename, parse_lock, read_all_locks
+from torchproof._records.locks import (
+    lock_filename,
+    parse_lock,
+    read_all_locks,
+    sources_command,
+    sources_filename,
+    write_sources,
+)
 from torchproof._system.files import (
     ForeignFileError,
     read_text,
@@ -62,6 +69,10 @@ def shipped_table() -> Table:
     return msgspec.json.decode(gzip.decompress(SHIPPED.read_bytes()), type=_TableOnly).table
 
 
+def shipped_cells() -> list[Cell]:
+    return [entry.cell for entry in shipped_table().cells]
+
+
 def shipped_lock(cell_id: str) -> str:
     shipped = msgspec.json.decode(gzip.decompress(SHIPPED.read_bytes()), type=_Shipped)
     return "\n".join(shipped.lines[number] for number in shipped.locks[cell_id])
@@ -89,14 +100,20 @@ def save_lock(cell: Cell, folder: Path, project: Config | None) -> tuple[Path, s
     """Where the cell's lock was written, and the command that installs it."""
     path = folder / lock_filename(cell)
     text = read_text(project.envs / path.name) if project else shipped_lock(cell.id)
+    lock, _ = parse_lock(text, path)
     if cell.source == "conda-forge":  # conda's tools need addresses, and so the network
         from torchproof._lock.export import export_command, export_lock
 
-        lock, _ = parse_lock(text, path)
         path = export_lock(lock, folder, project.mirrors if project else Mirrors())
-        return path, export_command(lock, str(path))
-    if not path.exists():
-        write_atomic(path, text)
-    elif read_text(path) != text:  # another lock of this cell may be a project's own
+        command = export_command(lock, str(path))
+    elif (
+        path.exists() and read_text(path) != text
+    ):  # another lock of this cell may be a project's own
         raise ForeignFileError(path, "Move it away, or give another --output folder.")
-    return path, lock_command(cell, str(path))
+    else:
+        write_atomic(path, text)
+        command = lock_command(lock, str(path))
+    if lock.sources:
+        write_sources(folder, lock)
+        command += f" && {sources_command(lock, str(folder / sources_filename(cell)))}"
+    return path, command

@@ -11,12 +11,13 @@ from packaging.version import Version
 
 from torchproof._catalog.planner import Planner
 from torchproof._errors import NetworkError
-from torchproof._knowledge.companions import companion_version, paired_packages
+from torchproof._knowledge.companions import paired_packages
 from torchproof._model.cell import Answer, Cell, Source
 from torchproof._model.config import Request
 from torchproof._model.spelling import OLDEST_PYTHON
 from torchproof._model.variant import CPU, Variant
 from torchproof._model.wheels import Target
+from torchproof._project.declared import goes_with
 from torchproof._project.drafting import draft_for
 from torchproof._project.entries import Draft, Project
 from torchproof._project.fitting import fit_to_index, lacks_wheel
@@ -39,7 +40,9 @@ class Chooser:
         planner: Planner,
         locker: Locker,
         indexes: Indexes,
+        needs: Needs,
     ) -> None:
+        self._needs = needs.spelled_out()
         self._project, self._request, self._planner = project, request, planner
         self._locker, self._indexes = locker, indexes
         self._wishes = functools.cache(lambda python: wishes_of(project, self._target(python)))
@@ -126,7 +129,7 @@ class Chooser:
             return self._locker.solve(problem)
 
         omitted_anyway = len(draft.omitted)
-        base = Needs((torch, *self._request.requirements))
+        base = Needs((torch, *self._needs.requirements))
         solved = Version(settle(draft, base, attempt, self._lookup(python)).versions["torch"])
         lost = len(draft.omitted) - omitted_anyway
         if self._request.torch or solved == Version(cell.torch):
@@ -148,7 +151,7 @@ class Chooser:
             _check_agreement(wishes, releases.matching)
         for want in self._draft(python).wants:
             if want.name in paired_packages() and want.specifier:
-                fitting = [v for v in allowed if _goes_with(want.name, want.specifier, v)]
+                fitting = [v for v in allowed if goes_with(want.name, want.specifier, v)]
                 allowed = fitting or allowed
         if allowed == releases.matching(wishes.torch):
             return wishes.torch
@@ -219,12 +222,6 @@ def _check_agreement(wishes: Wishes, matching: Callable[[str], list[Version]]) -
     if len(wishes.torches) > 1 and each_exists and not matching(wishes.torch):
         steps = ["no torch fits all of these lines:", *(s.line.note("") for s in wishes.torches)]
         raise ConflictError(*steps, packages=("torch",), remedy="Change or remove one of them.")
-
-
-def _goes_with(package: str, specifier: str, torch: Version) -> bool:
-    if paired := companion_version(package, str(torch)):
-        return paired in SpecifierSet(specifier)
-    return all(clause.operator in (">", ">=", "!=") for clause in SpecifierSet(specifier))
 
 
 def _distance(cell: Cell, variant: Variant | None) -> tuple[bool, float]:

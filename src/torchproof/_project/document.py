@@ -47,6 +47,8 @@ class Document:
     role: Role = "require"
     # Set where another file asks for this folder as a package, as `-e .[gpu]` does.
     extras: tuple[str, ...] | None = None
+    # It is read to be installed: it must say all that it needs, and a group may serve as an extra.
+    whole: bool = False
 
     @cached_property
     def lines(self) -> list[str]:

@@ -1,6 +1,7 @@
 """What a project's own dependency files say, before any platform is chosen."""
 
 import re
+from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
@@ -56,6 +57,7 @@ class Want(Struct, frozen=True):
     moved: bool = False  # its version is torchproof's choice
     loosened: str = ""  # the specifier that it had before a conflict
     clash: str = ""  # and what that conflict was
+    firm: bool = False  # a project that is installed declares it, so it never moves
 
     @property
     def requirement(self) -> str:
@@ -74,19 +76,28 @@ class CondaSpec(Struct, frozen=True):
 
 
 class Unlockable(Struct, frozen=True):
-    """Something the project needs that has no hash: a repository, a folder, a remote file."""
+    """Something the project needs that has no hash: a repository, a folder, a remote file.
+
+    `source_pins.py` pins the first two, and what is left makes a lock partial.
+    """
 
     line: Line
     target: str  # as pip takes it, with any secrets
     reason: str
     name: str = ""
     marker: str = ""
+    extras: tuple[str, ...] = ()
+    editable: bool = False
+    subdirectory: str = ""  # of a repository, where the file gives that apart from the address
+    folder: Path | None = None
+    is_read: bool = False  # the folder's needs are among the wants
 
 
 class PythonHint(Struct, frozen=True):
     line: Line
     specifier: str
     marker: str = ""
+    firm: bool = False
 
 
 class IndexHint(Struct, frozen=True):
@@ -107,6 +118,10 @@ class Project(Struct):
     indexes: list[IndexHint] = []
     channels: list[Line] = []
     notes: list[Note] = []
+    own: list[Unlockable] = []  # as in `-e .`
+    name: str = ""  # these three are of the first package that is read, where it says them
+    version: str = ""
+    sets: dict[str, list[str]] = {}  # its extras and groups, keyed as "extra gpu"
 
 
 class Draft(Struct):

@@ -43,7 +43,7 @@ def fit_to_index(draft: Draft, target: Target, lookup: Lookup) -> None:
     wanted, draft.wants = draft.wants, []
     for want in wanted:
         settled = want.role != "require" or want.by_conda or want.name in paired_packages()
-        if settled or want.url:
+        if settled or want.url or want.firm:
             draft.wants.append(want)
         elif fitted := _fit(draft, want, target, lookup(want.name)):
             draft.wants.append(fitted)

@@ -1,10 +1,12 @@
 """What the readers of a package's metadata share: its Python, and its extras and groups."""
 
+import contextlib
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
 
 from torchproof._project.document import Document
 from torchproof._project.entries import Line, PythonHint
@@ -26,6 +28,15 @@ def python_hint(document: Document, line: Line, specifier: str) -> None:
     )
 
 
+def name_package(document: Document, name: str, version: str) -> None:
+    """Notes what the first package calls itself. A version such as `attr: x` is left unknown."""
+    project, name = document.project, canonicalize_name(name)
+    project.name = project.name or name
+    if name in ("", project.name) and document.path.parent == document.follow.root:
+        with contextlib.suppress(InvalidVersion):
+            project.version = project.version or str(Version(version))
+
+
 def choose_sets(
     document: Document,
     main: Sequence[str],
@@ -41,6 +52,11 @@ def choose_sets(
     """
     offered = {f"extra {name}": entries for name, entries in sorted(extras.items())}
     asked = _extras(document, extras, document.extras or ())
+    if document.whole:
+        offered |= {f"group {name}": entries for name, entries in sorted(groups.items())}
+        document.project.sets |= {key: list(entries) for key, entries in offered.items()}
+        lacking = set(document.extras or ()) - set(map(canonicalize_name, extras))
+        asked += [f"group {name}" for name in groups if canonicalize_name(name) in lacking]
     if document.extras is None:
         offered |= {f"group {name}": entries for name, entries in sorted(groups.items())}
         asked += [f"group {name}" for name in default_groups if name in groups]
@@ -57,7 +73,7 @@ def choose_sets(
     for key in offered:
         if key not in asked and document.extras is None and not locked.issuperset(offered[key]):
             kind, name = key.split(" ", 1)
-            how = f"; for it, lock a requirements file that says .[{name}]" * (kind == "extra")
+            how = f'; for it, set project = ".[{name}]" in a config' * (kind == "extra")
             _note(document, key, f"not locked, since it is optional{how}")
     return {key: offered[key] for key in asked}
 
@@ -67,7 +83,7 @@ def _extras(document: Document, extras: Sets, asked: Iterable[str]) -> list[str]
     known = {canonicalize_name(name): f"extra {name}" for name in extras}
     wanted = [canonicalize_name(name) for name in asked]
     for name in wanted:
-        if extras and name not in known:
+        if extras and name not in known and not document.whole:
             _note(document, f"extra {name}", "asked for, but there is none of that name")
     return [known[name] for name in wanted if name in known]
 

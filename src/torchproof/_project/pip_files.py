@@ -98,7 +98,9 @@ def _read_option(document: Document, line: Line, option: str, value: str, marker
         raise document.error(line, f"{option} has no value", "Put it on the same line.")
     elif option == "--editable":
         is_bare_folder = re.fullmatch(r"\w[\w.-]*(?:\[.*\])?", value)
-        add_requirement(document, line, f"./{value}" if is_bare_folder else value, marker=marker)
+        add_requirement(
+            document, line, f"./{value}" if is_bare_folder else value, marker=marker, editable=True
+        )
     elif option in _INDEXES:
         add_index(document, line, value, links=option == "--find-links", marker=marker)
     elif re.match(r"https?://", value):

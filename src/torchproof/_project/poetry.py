@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name
 
 from torchproof._project.document import Document
 from torchproof._project.entries import Line, Want
-from torchproof._project.optional import choose_sets, python_hint
+from torchproof._project.optional import choose_sets, name_package, python_hint
 from torchproof._project.ranges import from_poetry
 from torchproof._project.requirement import (
     add_address,
@@ -36,7 +36,10 @@ class _Entry(Struct):
     branch: str = ""
     url: str = ""
     path: str = ""
+    subdirectory: str = ""
+    develop: bool = False
     # A Pipfile's own words:
+    editable: bool = False
     index: str = ""
     ref: str = ""
     file: str = ""
@@ -61,6 +64,8 @@ class _Group(Struct):
 
 
 class _Poetry(Struct, rename="kebab"):
+    name: str = ""
+    version: str = ""
     dependencies: _Entries = {}
     dev_dependencies: _Entries = {}
     group: dict[str, _Group] = {}
@@ -77,6 +82,7 @@ class _Pipfile(Struct, rename="kebab"):
 
 def read_poetry(document: Document, table: Any) -> bool:
     poetry = document.convert(table, _Poetry)
+    name_package(document, poetry.name, poetry.version)
     main = dict(poetry.dependencies)
     if isinstance(python := main.pop("python", None), str):
         line = document.find("poetry.dependencies", "python")
@@ -136,7 +142,13 @@ def _add(document: Document, line: Line, name: str, entry: _Entry, marker: str) 
     repository = git_address(entry.git, entry.rev or entry.tag or entry.branch or entry.ref)
     if address := repository or entry.url or entry.file or entry.path:
         want = Want(line, canonicalize_name(name), "", tuple(sorted(entry.extras)), marker)
-        add_address(document, want, address)
+        add_address(
+            document,
+            want,
+            address,
+            editable=entry.develop or entry.editable,
+            subdirectory=entry.subdirectory,
+        )
     else:
         extras = f"[{','.join(entry.extras)}]" if entry.extras else ""
         add_requirement(

@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 from torchproof._knowledge.companions import companions
 from torchproof._project.document import Document
 from torchproof._project.entries import Line, Role, Want
-from torchproof._project.optional import choose_sets, python_hint
+from torchproof._project.optional import choose_sets, name_package, python_hint
 from torchproof._project.requirement import (
     add_address,
     add_index,
@@ -25,6 +25,7 @@ from torchproof._project.requirement import (
 
 class _Metadata(Struct, rename="kebab"):
     name: str = ""
+    version: str = ""
     requires_python: str = ""
     dependencies: list[str] = []
     optional_dependencies: dict[str, list[str]] = {}
@@ -39,6 +40,8 @@ class _Source(Struct):
     branch: str = ""
     url: str = ""
     path: str = ""
+    subdirectory: str = ""
+    editable: bool = False
     workspace: bool = False
     marker: str = ""
     extra: str = ""
@@ -94,6 +97,7 @@ def read_pyproject(document: Document, table: dict[str, Any]) -> bool:
     metadata, tools = content.project or _Metadata(), content.tool or _Tools()
     uv, first = tools.uv or _Uv(), len(document.project.wants)
     python_hint(document, document.find("requires-python"), metadata.requires_python)
+    name_package(document, metadata.name, metadata.version)
     groups = {name: _group(document, content, name) for name in content.dependency_groups}
     if uv.dev_dependencies:
         groups["dev"] = [*groups.get("dev", []), *uv.dev_dependencies]
@@ -106,6 +110,10 @@ def read_pyproject(document: Document, table: dict[str, Any]) -> bool:
         _add_all(document, key.split()[-1], requirements, metadata.name)
     _apply_sources(document, uv, first, chosen)
     _read_uv_settings(document, uv)
+    if document.whole and "dependencies" not in metadata.dynamic:
+        # An extra that is dynamic, or a table of groups alone, leaves the rest to a setup.py.
+        left_open = "optional-dependencies" in metadata.dynamic and document.extras
+        return content.project is not None and not left_open
     if "dependencies" in metadata.dynamic:
         return _read_dynamic(document, tools)
     return content.project is not None or bool(groups)
@@ -169,7 +177,13 @@ def _use_address(document: Document, own: list[Want], source: _Source, marker: s
         if not marker and want in document.project.wants:
             document.project.wants.remove(want)
         address = repository or source.url or source.path or f"./{want.name}"
-        add_address(document, replace(want, marker=both(want.marker, marker)), address)
+        add_address(
+            document,
+            replace(want, marker=both(want.marker, marker)),
+            address,
+            editable=source.editable or source.workspace,
+            subdirectory=source.subdirectory,
+        )
 
 
 def _read_uv_settings(document: Document, uv: _Uv) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 from msgspec.structs import replace
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_version
 
@@ -20,8 +21,10 @@ from torchproof._project.pip_files import read_requirements
 from torchproof._project.poetry import read_pipfile, read_poetry
 from torchproof._project.pyproject import read_pyproject
 from torchproof._project.setup_cfg import read_setup_cfg
+from torchproof._project.setup_py import read_setup_py
 from torchproof._system.files import read_text, relative
 from torchproof._system.redact import for_hashing, hide_marked
+from torchproof._system.trees import is_package
 
 MAX_INCLUDE_DEPTH = 20
 MAX_FILES = 200
@@ -29,15 +32,10 @@ MAX_LINES = 20_000
 MAX_LINE_LENGTH = 20_000
 
 _FORMATS = (
-    "torchproof reads requirements files, pyproject.toml, setup.cfg, Pipfile, environment.yml, "
-    "and the output of `conda list` or `pip freeze`."
+    "torchproof reads requirements files, pyproject.toml, setup.cfg, setup.py, Pipfile, "
+    "environment.yml, and the output of `conda list` or `pip freeze`."
 )
 _REFUSED = (
-    (
-        r"(?m)^\s*(?:from|import) +(?:setuptools|distutils)\b",
-        "this is a Python program, and a project's files are never run",
-        "Copy its install_requires to a requirements file.",
-    ),
     (
         r"(?m)^\[\[packages?\]\]|\"_meta\"\s*:|^package:\s*$",
         "this is another tool's lock",
@@ -50,6 +48,7 @@ _REFUSED = (
     ),
     (r"\x00", "this is not a text file", _FORMATS),
 )
+_SETUP_PY = re.compile(r"(?m)^\s*(?:from|import) +(?:setuptools|distutils)\b")
 _SETUP_CFG = re.compile(r"(?m)^\[(?:options|metadata)[\].]")
 _TOML = re.compile(r"(?m)^\s*(?:\[\[?\s*[\w\"'][^\n]*\]\s*(?:#.*)?$|(?:project|tool)\.[\w.-]+ *=)")
 _YAML = re.compile(r"(?m)^[\s{]*[\"']?(?:dependencies|channels|name)[\"']?\s*:(?:\s|\[|$)")
@@ -60,11 +59,37 @@ def read_project(paths: Sequence[Path]) -> Project:
     for path in paths:
         if not reader.read(path):
             cause = "it lists no dependencies that can be read without running the project's code"
-            raise InputError(cause, where=path, remedy=f"Give the file that does. {_FORMATS}")
+            raise InputError(
+                cause,
+                where=path,
+                remedy=f'Give the file that does, or set project = "." in a config. {_FORMATS}',
+            )
     project = reader.project
-    if not (project.wants or project.conda or project.unlockable or project.pythons):
+    if not (
+        project.wants
+        or project.conda
+        or project.unlockable
+        or project.pythons
+        or any(is_package(e.folder) for e in project.own if e.folder)
+    ):
         raise InputError("it names no packages", where=paths[0], remedy=_FORMATS)
     return project
+
+
+def read_package(folder: Path, extras: tuple[str, ...]) -> tuple[Project, bool]:
+    """What a package's own files say, and whether that is all that it needs."""
+    reader, known = _Reader(folder), False
+    for path in (folder / name for name in ("pyproject.toml", "setup.cfg", "setup.py")):
+        if os.path.isfile(path):
+            known = known or reader.read(path, extras=extras, whole=True)
+    return reader.project, known
+
+
+def blank_document(path: Path, project: Project) -> Document:
+    """For requirements that stand in a file which no reader reads: a config, or a script."""
+    reader = _Reader(path.parent)
+    reader.project = project
+    return Document(path, path.name, read_text(path) if path.is_file() else "", project, reader)
 
 
 def describe_inputs(request: Request) -> str:
@@ -73,13 +98,19 @@ def describe_inputs(request: Request) -> str:
 
 
 def mirrors_for(config: Config) -> Mirrors:
-    """The config's mirrors, and where it has none of the PyTorch index, one that a file names."""
-    if config.mirrors.pytorch:
-        return config.mirrors
+    """The config's mirrors, with the repositories and the PyTorch index that the files name."""
     files = dict.fromkeys(request.from_files for request in config.requests if request.from_files)
-    hints = (hint for paths in files for hint in read_project(paths).indexes)
+    own = dict.fromkeys(request.project for request in config.requests if request.project)
+    projects = [*map(read_project, files), *(read_package(p.folder, p.extras)[0] for p in own)]
+    hints = (hint for project in projects for hint in project.indexes)
     named = (expanded(h.url) for h in hints if h.kind == "pytorch" and ".pytorch.org" not in h.url)
-    return replace(config.mirrors, pytorch=next(named, None))
+    addresses = {entry.target for project in projects for entry in project.unlockable}
+    addresses |= {Requirement(text).url or "" for r in config.requests for text in r.requirements}
+    return replace(
+        config.mirrors,
+        pytorch=config.mirrors.pytorch or next(named, None),
+        repositories=tuple(sorted(text for text in addresses if text.startswith("git"))),
+    )
 
 
 class _Reader:
@@ -90,7 +121,12 @@ class _Reader:
         self._seen: dict[tuple[str, Role, tuple[str, ...] | None], bool] = {}
 
     def read(
-        self, path: Path, role: Role = "require", extras: tuple[str, ...] | None = None
+        self,
+        path: Path,
+        role: Role = "require",
+        extras: tuple[str, ...] | None = None,
+        *,
+        whole: bool = False,
     ) -> bool:
         """Whether the file says what the dependencies are."""
         key = os.path.realpath(path), role, extras
@@ -101,7 +137,9 @@ class _Reader:
             self._seen[key] = True
             self._open.append(path)
             text = _checked_text(path)
-            document = Document(path, self._label(path), text, self.project, self, role, extras)
+            document = Document(
+                path, self._label(path), text, self.project, self, role, extras, whole
+            )
             self._seen[key] = _read_document(document)
             self._open.pop()
         return self._seen[key]
@@ -147,6 +185,10 @@ def _read_document(document: Document) -> bool:
         tools = table.get("tool")
         poetry = tools.get("poetry", {}) if isinstance(tools, dict) else {}
         return read_pyproject(document, table) | read_poetry(document, poetry)
+    if _SETUP_PY.search(text) or (document.whole and document.path.suffix == ".py"):
+        return read_setup_py(document)
+    if document.whole and document.path.suffix == ".toml" and not error:
+        return False
     for pattern, cause, remedy in _REFUSED:
         if re.search(pattern, text):
             raise InputError(cause, where=document.path, remedy=remedy)

@@ -51,7 +51,8 @@ def needs_of(draft: Draft, base: Needs) -> Needs:
         return tuple(w.requirement for w in draft.wants if w.role == role and not w.by_conda)
 
     for_conda = (f"{want.name} {want.specifier}".strip() for want in draft.wants if want.by_conda)
-    return Needs(
+    return replace(
+        base,
         requirements=(*base.requirements, *of_role("require")),
         constraints=(*base.constraints, *of_role("constrain")),
         overrides=(*base.overrides, *of_role("override")),

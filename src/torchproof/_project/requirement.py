@@ -1,7 +1,10 @@
 """One requirement as pip takes it: a name, an address or a folder."""
 
+import os
 import re
 from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 from msgspec.structs import replace
@@ -41,14 +44,20 @@ _REPAIRS = (
 
 
 def add_requirement(
-    document: Document, line: Line, text: str, *, role: Role | None = None, marker: str = ""
+    document: Document,
+    line: Line,
+    text: str,
+    *,
+    role: Role | None = None,
+    marker: str = "",
+    editable: bool = False,
 ) -> None:
     text, role = text.strip(), role or document.role
     if found := _ADDRESS.fullmatch(text):
         extras = _extras(re.split(r"[\s,]+", found["extras"] or found["late_extras"] or ""))
         marker = both(marker, checked_marker(document, line, found["marker"] or ""))
         want = Want(line, canonicalize_name(found["name"] or ""), "", extras, marker, role=role)
-        add_address(document, want, found["address"])
+        add_address(document, want, found["address"], editable=editable)
         return
     parsed = _parse(document, line, text)
     marker = both(marker, str(parsed.marker or ""))
@@ -58,7 +67,9 @@ def add_requirement(
     )
 
 
-def add_address(document: Document, want: Want, address: str) -> None:
+def add_address(
+    document: Document, want: Want, address: str, *, editable: bool = False, subdirectory: str = ""
+) -> None:
     # `want` may have no name yet.
     plain = unquote(address).replace("\\", "/").partition("#")[0].partition("?")[0].rstrip("/")
     if egg := re.search(r"[#&]egg=([\w.-]+)", address):
@@ -66,7 +77,8 @@ def add_address(document: Document, want: Want, address: str) -> None:
     want, is_wheel = _with_wheel_facts(want, plain.rpartition("/")[2])
     remote = re.match(r"(?:https?|ftp)://", address)
     if _REPOSITORY.match(address):
-        _leave_out(document, want, address, "a repository has no hash to lock")
+        reason = "only git repositories can be pinned"
+        _leave_out(document, want, address, reason, editable=editable, subdirectory=subdirectory)
     elif is_wheel and want.name in ("torch", *paired_packages()):
         document.project.wants.append(want)
         _add_index_of_wheel(document, want, address)
@@ -77,7 +89,7 @@ def add_address(document: Document, want: Want, address: str) -> None:
     elif want.name and _CONDA_BUILD.search(plain):
         _add_conda_build(document, want, plain)
     else:
-        _add_local(document, want, address, plain)
+        _add_local(document, want, address, plain, editable)
 
 
 def add_index(document: Document, line: Line, url: str, *, links: bool, marker: str = "") -> None:
@@ -166,22 +178,26 @@ def _add_conda_build(document: Document, want: Want, folder: str) -> None:
         document.project.notes.append(line.note(change))
 
 
-def _add_local(document: Document, want: Want, address: str, plain: str) -> None:
+def _add_local(document: Document, want: Want, address: str, plain: str, editable: bool) -> None:
     relative = re.sub(r"^(?:file:(?://)?)?(?:/?\$\{PROJECT_ROOT\}|\{root:uri\})?", "", plain)
     relative = f".{relative}" if "ROOT}" in plain or "{root" in plain else relative
     folder = document.path.parent / relative
     known = not want.marker and document.follow.package(folder, want.line, want.extras)
-    unread = "" if known else "; what it needs was not read, for lack of static metadata"
+    how = {"editable": editable, "folder": Path(os.path.abspath(folder)), "is_read": known}
     if set(relative.split("/")) <= {".", ".."}:
-        change = f"the project itself, so install it after the lock{unread}"
-        document.project.notes.append(want.line.note(change))
+        document.project.own.append(_unlockable(want, address, "", **how))
     else:
-        _leave_out(document, want, address, f"a local path has no hash to lock{unread}")
+        _leave_out(document, want, address, "a local file has no hash to lock", **how)
 
 
-def _leave_out(document: Document, want: Want, address: str, reason: str) -> None:
+def _leave_out(document: Document, want: Want, address: str, reason: str, **how: Any) -> None:
     if want.role == "require":
-        left_out = Unlockable(want.line, address, reason, want.name, want.marker)
-        document.project.unlockable.append(left_out)
+        document.project.unlockable.append(_unlockable(want, address, reason, **how))
     else:
-        document.project.notes.append(want.line.note(f"dropped: {reason}"))
+        document.project.notes.append(
+            want.line.note("dropped: only a requirement may name a source")
+        )
+
+
+def _unlockable(want: Want, address: str, reason: str, **how: Any) -> Unlockable:
+    return Unlockable(want.line, address, reason, want.name, want.marker, want.extras, **how)

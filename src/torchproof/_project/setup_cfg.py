@@ -4,7 +4,7 @@ import configparser
 
 from torchproof._errors import InputError
 from torchproof._project.document import Document
-from torchproof._project.optional import choose_sets, python_hint
+from torchproof._project.optional import choose_sets, name_package, python_hint
 from torchproof._project.pip_files import logical_lines
 from torchproof._project.requirement import add_index, add_requirement
 
@@ -24,6 +24,7 @@ def read_setup_cfg(document: Document) -> bool:
     main = _values(options.get("install_requires", ""))
     extras = {k: _values(v) for k, v in _section(parser, "options.extras_require").items()}
     own_name = _section(parser, "metadata").get("name", "")
+    name_package(document, own_name, _section(parser, "metadata").get("version", ""))
     chosen = choose_sets(document, main, extras, {}, own_name=own_name)
     for key, requirements in {"install_requires": main, **chosen}.items():
         for text in requirements:

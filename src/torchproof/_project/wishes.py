@@ -22,10 +22,10 @@ from torchproof._model.variant import (
     variant_of_cuda,
 )
 from torchproof._model.wheels import Target
-from torchproof._project.entries import CondaSpec, Line, Project, Want
+from torchproof._project.entries import CondaSpec, Line, Project, Unlockable, Want
 from torchproof._project.ranges import anchor, exact_version, from_conda, without_local_tags
 
-Marked = TypeVar("Marked", Want, CondaSpec)
+Marked = TypeVar("Marked", Want, CondaSpec, Unlockable)
 
 
 class Stated(Struct, frozen=True):

@@ -1,17 +1,19 @@
 """Locks as files. A wheel lock is a requirements file that plain pip installs."""
 
+import json
 import logging
 import re
+import shlex
 from collections import defaultdict
 from pathlib import Path
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 import msgspec
 from msgspec.structs import replace
 
 from torchproof._errors import InputError
 from torchproof._model.cell import Cell
-from torchproof._model.lock import CondaPin, Lock, Note, Pin, Via
+from torchproof._model.lock import CondaPin, Lock, Note, Pin, SourcePin, Via
 from torchproof._system.files import (
     ForeignFileError,
     read_text,
@@ -20,9 +22,11 @@ from torchproof._system.files import (
     write_atomic,
 )
 from torchproof._system.redact import hide_secrets, without_credentials
+from torchproof._system.shell import command_line
 
 LOCK_FORMAT = 1
 SIGNATURE = "# torchproof lock, format "
+SOURCES_SIGNATURE = "# What torchproof builds from source."
 
 _FIELD = re.compile(r"# ([a-z-]+): (.*)")
 _PIN = re.compile(r"([\w.-]+)(?:==(\S+)| @ (\S+))((?:\s+--hash=sha256:[0-9a-f]{64})+)")
@@ -37,6 +41,10 @@ def lock_filename(cell: Cell) -> str:
     return f"{cell.id}.conda.lock" if cell.source == "conda-forge" else f"{cell.id}.txt"
 
 
+def sources_filename(cell: Cell) -> str:
+    return f"{cell.id}.source.txt"
+
+
 def format_lock(lock: Lock) -> str:
     fields = [
         ("cell", msgspec.json.encode(lock.cell).decode()),
@@ -46,19 +54,79 @@ def format_lock(lock: Lock) -> str:
         ("as-of", lock.as_of),
         ("download-bytes", str(lock.size or "")),
         ("digest", lock.digest),
+        ("project", _source_text(lock.project) if lock.project else ""),
         *(("partial", reason) for reason in lock.omitted),
         *(("note", note) for note in lock.notes),
     ]
     lines = [f"{SIGNATURE}{LOCK_FORMAT}"]
     lines += [f"# {key}: {_one_line(value)}" for key, value in fields if value]
-    askers = defaultdict(list)
-    for via in lock.via:
-        askers[via.package].append(_one_line(via.by))
+    askers = _askers(lock)
     for p in lock.conda_pins:
         lines += [f"{p.channel}/{p.subdir}/{p.filename} sha256:{p.sha256}", *_via(askers[p.name])]
     for pin in lock.pins:
         lines += [format_pin(pin), *_via(askers[pin.name])]
+    for source in lock.sources:
+        lines += [f"# source: {_source_text(source)}", *_via(askers[source.name])]
     return "\n".join([*lines, ""])
+
+
+def format_sources(lock: Lock) -> str:
+    """What pip installs second. It is derived from the lock, and never read back."""
+    command = sources_command(lock, "FILE")
+    lines = [
+        f"{SOURCES_SIGNATURE} After {lock_filename(lock.cell)}, install it with:",
+        f"#   {command}",
+    ]
+    if any(source.kind == "folder" for source in lock.sources):
+        lines.append("# Run that in the folder above this file's.")
+    # One hash makes pip demand one of every line.
+    hashed, askers = all(source.kind == "archive" for source in lock.sources), _askers(lock)
+    for source in lock.sources:
+        digest = f" {'--hash=' if hashed else ' # '}sha256:{source.revision}"
+        line = source_requirement(source) + (digest if source.kind == "archive" else "")
+        lines += [line, *_via(askers[source.name])]
+    return "\n".join([*lines, ""])
+
+
+def sources_command(lock: Lock, path: str) -> str:
+    return command_line(["pip", "install", *source_flags(lock), "-r", path])
+
+
+def source_flags(lock: Lock) -> list[str]:
+    in_cell = any(source.in_cell for source in lock.sources)
+    return ["--no-deps", *(["--no-build-isolation"] if in_cell else [])]
+
+
+def source_requirement(source: SourcePin) -> str:
+    """As pip takes it."""
+    if source.kind == "archive":
+        return (
+            f"{source.name} @ {source.location}"
+            if source.location
+            else f"{source.name}=={source.version}"
+        )
+    if source.kind == "folder":
+        path = (
+            source.location if source.location.startswith(("../", "/")) else f"./{source.location}"
+        )
+        return f"-e {shlex.quote(path)}" if source.editable else path
+    address = f"git+{source.location}@{source.revision}"
+    fields = [f"egg={source.name}"] * source.editable
+    fields += [f"subdirectory={quote(source.subdirectory)}"] * bool(source.subdirectory)
+    address += "#" * bool(fields) + "&".join(fields)
+    return f"-e {address}" if source.editable else f"{source.name} @ {address}"
+
+
+def _source_text(source: SourcePin) -> str:
+    # In ASCII and with no space, so that `_one_line` changes nothing in a path.
+    return json.dumps(msgspec.to_builtins(source), separators=(",", ":")).replace(" ", "\\u0020")
+
+
+def _askers(lock: Lock) -> defaultdict[str, list[str]]:
+    askers = defaultdict(list)
+    for via in lock.via:
+        askers[via.package].append(_one_line(via.by))
+    return askers
 
 
 def _via(askers: list[str]) -> list[str]:
@@ -94,6 +162,7 @@ def parse_lock(text: str, path: Path) -> tuple[Lock, bool]:
     for number, line in enumerate(map(str.strip, rest.split("\n")), start=2):
         if field := _FIELD.fullmatch(line):
             fields[field[1]].append(field[2])
+            above = _source(field[2], path).name if field[1] == "source" else above
         elif pin := _PIN.fullmatch(line):
             pins.append(_pin(*pin.groups("")))
             above = pins[-1].name
@@ -118,6 +187,8 @@ def parse_lock(text: str, path: Path) -> tuple[Lock, bool]:
             notes=tuple(map(Note, fields["note"])),
             omitted=tuple(map(Note, fields["partial"])),
             via=tuple(sorted(via)),
+            sources=tuple(_source(text, path) for text in fields["source"]),
+            project=_source(single["project"], path) if "project" in single else None,
         )
     except (msgspec.DecodeError, ValueError) as error:
         raise InputError("the lock's header is damaged", where=path, remedy=_REMEDY) from error
@@ -138,6 +209,13 @@ def _pin(name: str, version: str, url: str, hashes: str) -> Pin:
     return Pin(name, version, tuple(re.findall(r"sha256:(\w+)", hashes)), url)
 
 
+def _source(text: str, path: Path) -> SourcePin:
+    try:
+        return msgspec.json.decode(text, type=SourcePin)
+    except msgspec.DecodeError as error:
+        raise InputError("one of its sources is damaged", where=path, remedy=_REMEDY) from error
+
+
 def _one_line(text: str) -> str:
     # pip would read a line break as a new requirement, a final backslash as a joined line,
     # and other encodings than ASCII by the locale.
@@ -153,8 +231,24 @@ def read_lock(path: Path) -> tuple[Lock, bool]:
 
 def write_lock(folder: Path, lock: Lock) -> Path:
     path = folder / lock_filename(lock.cell)
+    write_sources(folder, lock)
     write_atomic(path, format_lock(lock))
     return path
+
+
+def write_sources(folder: Path, lock: Lock) -> None:
+    path = folder / sources_filename(lock.cell)
+    if lock.sources:
+        refuse_foreign(path, SOURCES_SIGNATURE, "Move it away, then lock again.")
+        write_atomic(path, format_sources(lock))
+    elif path.is_file() and read_text(path).startswith(SOURCES_SIGNATURE):
+        path.unlink()
+
+
+def has_its_sources(folder: Path, lock: Lock) -> bool:
+    """Whether the file beside the lock says what the lock does."""
+    path = folder / sources_filename(lock.cell)
+    return not lock.sources or (path.is_file() and read_text(path) == format_sources(lock))
 
 
 def read_all_locks(folder: Path) -> list[Lock]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from torchproof._errors import InputError
 from torchproof._index.conda import learn_users_secrets
-from torchproof._lock.plan import mirrors_to_build_from
+from torchproof._lock.lock import store_for
 from torchproof._model.config import Config
 from torchproof._model.table import Table
 from torchproof._probing.selection import named_probes
@@ -35,7 +35,7 @@ def write_report(config: Config, *, site: bool) -> Table:
     learn_users_secrets()
     named_probes(config)  # a probe's pass must not be taken for that of a command with its name
     with contextlib.suppress(InputError):
-        mirrors_to_build_from(config)
+        store_for(config)  # learns the secrets of the config's files
     locks = read_all_locks(config.envs)
     if site:
         from torchproof._inspect.locks import inspect_locks  # slow to import

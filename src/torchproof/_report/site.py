@@ -32,7 +32,13 @@ from torchproof._model.table import (
     describe_host,
 )
 from torchproof._pick.fit import NOTHING_MATCHES, Guide, guide
-from torchproof._records.locks import format_lock, lock_filename
+from torchproof._records.locks import (
+    format_lock,
+    format_sources,
+    lock_filename,
+    sources_command,
+    sources_filename,
+)
 from torchproof._report import legend
 from torchproof._report.data import format_csv, format_json, format_schema
 from torchproof._report.markdown import format_markdown
@@ -232,7 +238,12 @@ def publish_site(table: Table, locks: Sequence[Lock], config: Config) -> None:
     downloads = {}
     for lock in locks:
         name = lock_filename(lock.cell)
-        downloads[lock.cell.id] = [Download(name, format_lock(lock), lock_command(lock.cell, name))]
+        downloads[lock.cell.id] = [Download(name, format_lock(lock), lock_command(lock, name))]
+        if lock.sources:
+            name = sources_filename(lock.cell)
+            downloads[lock.cell.id].append(
+                Download(name, format_sources(lock), sources_command(lock, name))
+            )
     for lock, name, content in _exports(locks, config.mirrors):
         downloads[lock.cell.id].append(Download(name, content, export_command(lock, name)))
     write_site(config.reports / "site", site_files(table, guide(table), downloads))

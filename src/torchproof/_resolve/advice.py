@@ -10,11 +10,11 @@ from torchproof._errors import TorchproofError
 from torchproof._index.index import Index
 from torchproof._knowledge.limits import Limit, limits_for
 from torchproof._model.cell import Cell
-from torchproof._model.spelling import OLDEST_PYTHON
+from torchproof._model.spelling import OLDEST_PYTHON, name_of
 from torchproof._model.wheels import Target
 from torchproof._resolve.finder import Finder
 from torchproof._resolve.problem import ConflictError, Locker, LockJob, Problem
-from torchproof._resolve.verify import applicable, name_of
+from torchproof._resolve.verify import applicable
 
 _MOST_SUGGESTIONS = 3
 _MOST_RELEASES_TRIED = 30
@@ -24,7 +24,8 @@ class Adviser:
     """Suggests ways out of a conflict. Each is resolved first, under its own torch's limits."""
 
     def __init__(self, job: LockJob, locker: Locker, index: Index) -> None:
-        self._job, self._locker = job, locker
+        self._job, self._locker = replace(job, needs=job.needs.spelled_out()), locker
+        self._own = job.needs.requirements
         self._finder = Finder(index, job.needs, job.as_of)
 
     def advise(self, conflict: ConflictError, releases: Iterable[str]) -> ConflictError:
@@ -52,7 +53,7 @@ class Adviser:
 
     def _other_pins(self, conflict: ConflictError) -> Iterator[str]:
         requirements = self._job.needs.requirements
-        blamed = [r for r in requirements if name_of(r) in conflict.packages]
+        blamed = [r for r in self._own if r in requirements and name_of(r) in conflict.packages]
         for text in [r for r in blamed if Requirement(r).specifier][:_MOST_SUGGESTIONS]:
             name = name_of(text)
             loosened = [name if r == text else r for r in requirements]

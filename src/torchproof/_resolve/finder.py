@@ -18,6 +18,7 @@ from torchproof._index.index import Index, linked_files
 from torchproof._model.lock import Note, Pin, warning
 from torchproof._model.wheels import DistFile, Target, existed_on, file_version, filename_in
 from torchproof._resolve.problem import ConflictError, Needs
+from torchproof._resolve.source.build_needs import COMPILED_SOURCES
 from torchproof._system.memo import remembered
 from torchproof._system.redact import (
     hide_marked,
@@ -29,7 +30,6 @@ from torchproof._system.redact import (
 
 _LARGEST_READ = 30 * 2**20
 _MOST_ENTRIES = 100_000
-_COMPILED_SOURCES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".pyx", ".rs", ".f", ".f90")
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,7 @@ def needs_compiler(release: Release) -> bool:
         path = settings.local_path(file.url)
         content = path.read_bytes() if path else net.get(release.index.address(file)).body
         try:
-            return any(name.lower().endswith(_COMPILED_SOURCES) for name in _names(content))
+            return any(name.lower().endswith(COMPILED_SOURCES) for name in _names(content))
         except (tarfile.TarError, zipfile.BadZipFile, EOFError):
             return True
 

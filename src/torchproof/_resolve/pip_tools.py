@@ -12,11 +12,12 @@ from packaging.version import Version
 
 from torchproof._errors import InputError, NetworkError, ToolError
 from torchproof._index import private, settings
-from torchproof._index.index import Index
+from torchproof._index.index import Index, pypi_index
 from torchproof._model.config import Mirrors
 from torchproof._model.platform import host_platform
 from torchproof._model.wheels import file_version
 from torchproof._resolve.problem import ConflictError, Problem, Solution, without_stand_in_paths
+from torchproof._resolve.source.archives import Archives
 from torchproof._resolve.uv import end_of, read_solution
 from torchproof._store.install_wheels import tool_python
 from torchproof._store.pythons import find_interpreter
@@ -67,6 +68,7 @@ class PipToolsLocker:
 
     def solve(self, problem: Problem) -> Solution:
         _refuse_what_pip_cannot_do(problem)
+        self._refuse_builds_in_the_cell(problem)
         python = tool_python(
             _TOOLS.get(problem.python, _CURRENT_TOOLS),
             self._mirrors,
@@ -79,6 +81,15 @@ class PipToolsLocker:
             if problem.python == "3.6":
                 conflict.remedy = "On Python 3.6, pip-tools can't backtrack; uv may find an answer."
             raise
+
+    def _refuse_builds_in_the_cell(self, problem: Problem) -> None:
+        archives = Archives(problem, pypi_index(self._mirrors), self._mirrors)
+        archives.describe_the_wanted()
+        if archives.described:
+            names = ", ".join(name for name, _ in archives.described)
+            raise InputError(
+                f"pip-tools can't lock what is built against the cell: {names}", remedy=_USE_UV
+            )
 
 
 def _refuse_what_pip_cannot_do(problem: Problem) -> None:

@@ -5,13 +5,25 @@ from datetime import date
 from typing import Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from torchproof._errors import ProblemFoundError
 from torchproof._model.cell import Cell
 from torchproof._model.config import LockerName
-from torchproof._model.lock import Lock
+from torchproof._model.lock import Lock, SourcePin
 from torchproof._model.platform import Platform
+from torchproof._model.spelling import name_of
 from torchproof._resolve.demands import Demand
+
+
+class Sourced(Struct, frozen=True):
+    """A pinned repository or folder, with what it needs on one target."""
+
+    pin: SourcePin
+    requires: tuple[str, ...] = ()
+    tools: tuple[str, ...] = ()  # for its build
+    requires_python: str = ""
+    own: bool = False  # the user's project: what it needs is among the requirements
 
 
 class Needs(Struct, frozen=True, omit_defaults=True):
@@ -23,6 +35,14 @@ class Needs(Struct, frozen=True, omit_defaults=True):
     conda_requirements: tuple[str, ...] = ()  # match specs, for a conda cell
     extra_indexes: tuple[str, ...] = ()  # asked only for what the user's own indexes lack
     find_links: tuple[str, ...] = ()
+    sources: tuple[Sourced, ...] = ()
+
+    def spelled_out(self) -> "Needs":
+        """With what its sources need among the requirements, for a solver that knows no sources."""
+        own = {source.pin.name for source in self.sources}
+        needed = (*self.requirements, *(text for each in self.sources for text in each.requires))
+        others = (text for text in needed if name_of(text) not in own)
+        return replace(self, requirements=tuple(dict.fromkeys(others)), sources=())
 
 
 class LockJob(Struct, frozen=True):

@@ -8,17 +8,21 @@ from collections.abc import Iterable
 from datetime import date, timedelta
 from pathlib import Path
 
+import tomlkit
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from torchproof._errors import NetworkError, TorchproofError
 from torchproof._index import private, settings
+from torchproof._index.index import pypi_index
 from torchproof._model.config import Mirrors
+from torchproof._model.spelling import name_of
 from torchproof._model.wheels import BASELINES, Target
 from torchproof._records.locks import asker_in
 from torchproof._resolve.problem import ConflictError, Problem, Solution, without_stand_in_paths
-from torchproof._resolve.verify import name_of
+from torchproof._resolve.source.archives import Archives
+from torchproof._resolve.verify import applicable, parse_leniently
 from torchproof._store.pythons import find_interpreter
 from torchproof._store.uv import BuildError, run_uv, uv_failure
 from torchproof._system import process
@@ -35,36 +39,49 @@ _PROSE = frozenset(
 )
 _NONE_OF = "there (?:is no version|are no versions) of"
 _MOST_LINES = 6
+_MOST_ARCHIVES = 40
 _LAST_DAY = date(9000, 1, 1)  # 9999-12-31, a common way to write "never", has no next day
 
 
 class UvLocker:
     def __init__(self, mirrors: Mirrors, *, refresh: bool = False) -> None:
         self._mirrors, self._refresh = mirrors, refresh
+        self._index = pypi_index(mirrors, refresh=refresh)
 
     def solve(self, problem: Problem) -> Solution:
+        archives = Archives(problem, self._index, self._mirrors)
+        archives.describe_the_wanted()
+        builder, tried_its_own = Path(sys.executable), False
         with tempfile.TemporaryDirectory(prefix="torchproof-") as name:
             folder = Path(name)
-            done = self._compile(problem, folder, Path(sys.executable))
-            if not done.ok and isinstance(uv_failure(done, installing=False), BuildError):
+            while not (done := self._compile(problem, folder, builder, archives)).ok:
+                error = uv_failure(done, installing=False)
+                if not isinstance(error, BuildError):
+                    raise _failure(done, problem)
+                failed = applicable([error.release], Target(problem.python, problem.platform))
+                if any(map(archives.describe, failed)) and len(archives.described) < _MOST_ARCHIVES:
+                    continue
+                if tried_its_own:
+                    raise _failure(done, problem)
                 # An old setup.py often runs only on a Python of its own time.
-
-                interpreter = find_interpreter(problem.python, self._mirrors)
-                done = self._compile(problem, folder, interpreter)
-            if not done.ok:
-                raise _failure(done, problem)
+                builder, tried_its_own = find_interpreter(problem.python, self._mirrors), True
             return read_solution((folder / "pins.txt").read_text("utf-8"))
 
-    def _compile(self, problem: Problem, folder: Path, builder: Path) -> process.Finished:
+    def _compile(
+        self, problem: Problem, folder: Path, builder: Path, archives: Archives
+    ) -> process.Finished:
         needs, target = problem.needs, Target(problem.python, problem.platform)
         _write(folder / "wanted.in", needs.requirements)
         _write(folder / "constraints.in", needs.constraints)
         _write(folder / "overrides.in", needs.overrides)
         _write(folder / "pins.txt", (f"{n}=={v}" for n, v in problem.preferred.items()))
+        _write(folder / "building.in", ["torch<0"])  # no setup.py is worth gigabytes of torch
+        (folder / "uv.toml").write_text(_described(archives), encoding="utf-8")
         system = problem.system or BASELINES[problem.platform.os]
         arguments: list[str | Path] = [
             *("pip", "compile", "wanted.in", "-c", "constraints.in", "--overrides", "overrides.in"),
             *("-o", "pins.txt", "--quiet", "--no-header", "--no-sources"),
+            *("--build-constraints", "building.in", "--config-file", "uv.toml"),
             *("--python", builder, "--python-version", target.full_python),
             *("--python-platform", _triple(problem, system)),
             *(f"--only-binary={name}" for name in problem.wheels_only),
@@ -103,6 +120,19 @@ def read_solution(text: str) -> Solution:
         elif asker := asker_in(line):
             askers.setdefault(name, []).append(name_of(asker))
     return Solution(versions, urls, askers)
+
+
+def _described(archives: Archives) -> str:
+    entries = [
+        {
+            "name": name,
+            "version": str(version),
+            "requires-dist": [str(r) for text in metadata.requires if (r := parse_leniently(text))],
+            "provides-extras": list(metadata.extras),
+        }
+        for (name, version), metadata in archives.described.items()
+    ]
+    return tomlkit.dumps({"dependency-metadata": entries})
 
 
 def _write(path: Path, lines: Iterable[str]) -> None:

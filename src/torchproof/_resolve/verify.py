@@ -11,6 +11,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from torchproof._model.lock import Note, warning
+from torchproof._model.spelling import name_of
 from torchproof._model.wheels import Target
 from torchproof._resolve.finder import Release
 from torchproof._system.process import each
@@ -75,17 +76,13 @@ def unknown_extras(
 
 def applicable(texts: Iterable[str], target: Target, extra: str = "") -> Iterator[Requirement]:
     for text in texts:
-        requirement = _parse_leniently(text)
+        requirement = parse_leniently(text)
         try:
             environment = {**target.markers, "extra": extra}
             if requirement and (not requirement.marker or requirement.marker.evaluate(environment)):
                 yield requirement
         except (UndefinedComparison, UndefinedEnvironmentName):
             continue
-
-
-def name_of(requirement: str) -> str:
-    return canonicalize_name(re.split(r"[^\w.-]", requirement.strip(), maxsplit=1)[0])
 
 
 def requires_of(metadata: str) -> list[str]:
@@ -96,7 +93,7 @@ def _requires(release: Release) -> list[str]:
     return requires_of(release.index.metadata(release.best)) if release.best.is_wheel else []
 
 
-def _parse_leniently(text: str) -> Requirement | None:
+def parse_leniently(text: str) -> Requirement | None:
     # Old wheels hold ranges such as ">=3.6.*" that installers tolerate; the name still counts.
     bare = f"{name_of(text)}{text[text.index(';') :] if ';' in text else ''}"
     for candidate in (text, bare):

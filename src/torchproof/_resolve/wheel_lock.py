@@ -1,9 +1,5 @@
 """Locks a cell's wheels: resolve, verify, repair, until the answer stands."""
 
-import hashlib
-import io
-import re
-import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
@@ -16,6 +12,7 @@ from torchproof._index.index import Index
 from torchproof._knowledge.companions import companion_version, companions
 from torchproof._model.cell import Cell
 from torchproof._model.lock import Lock, Note
+from torchproof._model.spelling import name_of
 from torchproof._model.wheels import BASELINES, DistFile, Target, file_version, system_floor
 from torchproof._resolve.advice import with_our_part
 from torchproof._resolve.demands import Demand, of_cell, of_limit, of_package, via_of
@@ -29,22 +26,14 @@ from torchproof._resolve.finder import (
 )
 from torchproof._resolve.guards import Guards
 from torchproof._resolve.problem import ConflictError, Locker, LockJob, Problem, Solution
-from torchproof._resolve.verify import (
-    Verification,
-    applicable,
-    name_of,
-    requires_of,
-    unknown_extras,
-    verify,
-)
-from torchproof._system.files import work_dir, write_atomic
+from torchproof._resolve.source.second_step import SecondStep
+from torchproof._resolve.stand_ins import stand_in
+from torchproof._resolve.verify import Verification, applicable, requires_of, unknown_extras, verify
 from torchproof._system.process import each
 
 _MOST_ROUNDS = 40
 
 _MOST_TRIED = 40
-
-_RESOLVED_FIELDS = re.compile(r"^(?:Requires-Dist|Requires-Python|Provides-Extra):.*", re.I | re.M)
 
 
 class WheelLocking:
@@ -69,6 +58,11 @@ class WheelLocking:
         self._users_own = list(
             applicable((*job.needs.requirements, *job.needs.constraints), self.target)
         )
+        self._second = SecondStep(job.needs.sources, self.target, self._finder)
+        for name, release in self._second.stand_ins().items():
+            self._chosen[name] = release
+            self._looked_at.add(name)
+            self._users_own.append(Requirement(f"{name} @ {release.best.url}"))
         self._guards = Guards(job, self._users_own, self._finder)
         self.releases: dict[str, Release] = {}  # once it is locked
         self.demands: list[Demand] = []
@@ -83,6 +77,9 @@ class WheelLocking:
             releases = self._releases(solution)
             if with_wheels := self._avoid_compiling(releases):
                 solution = with_wheels
+                continue
+            if self._second.take_up(releases):
+                solution = self._solve()
                 continue
             checked = verify(
                 self._wanted,
@@ -117,7 +114,12 @@ class WheelLocking:
     @property
     def _wanted(self) -> list[str]:
         added = [limit.requirement for limit in self._guards.applied if limit.required]
-        return [*(["torch"] if self._torch else []), *self._job.needs.requirements, *added]
+        return [
+            *(["torch"] if self._torch else []),
+            *self._job.needs.requirements,
+            *added,
+            *self._second.wanted,
+        ]
 
     def _named_from_the_start(self) -> list[str]:
         declared = requires_of(self._torch.index.metadata(self._torch.best)) if self._torch else []
@@ -163,6 +165,8 @@ class WheelLocking:
                 floor = min((v for v in later if v > Version(self._system)), default=None)
                 if floor and self._raise_system(str(floor)):
                     return self._solve()
+            if not wheels_only and self._second.loosen(conflict.packages):
+                return self._solve()
             raise with_our_part(conflict, self._guards.applied, self._finder) from None
 
     def _problem(self, wheels_only: Iterable[str]) -> Problem:
@@ -179,6 +183,7 @@ class WheelLocking:
         addressed = {*stand_ins, *(name_of(r.name) for r in self._users_own if r.url)}
         limits += [text for text in job.bounds if name_of(text) not in addressed]
         earlier = [p for p in job.previous.pins if p.version] if job.previous else []
+        archives = [s for s in job.previous.sources if not s.location] if job.previous else []
         return Problem(
             job.cell.python,
             job.cell.platform,
@@ -192,7 +197,8 @@ class WheelLocking:
             as_of=job.as_of,
             preferred={
                 pin.name: pin.version for pin in earlier if not (pin.url and pin.name in addressed)
-            },
+            }
+            | {source.name: source.version for source in archives},
             system=self._system,
             wheels_only=(*self._wheels_only, *wheels_only),
             stand_ins={**{n: str(r.version) for n, r in self._chosen.items()}, **self._provided},
@@ -239,6 +245,7 @@ class WheelLocking:
     def _outer_demands(self) -> Iterator[Demand]:
         yield from (demand for demand in self._job.asked if not demand.for_conda)
         yield from map(of_limit, self._guards.applied)
+        yield from self._second.demands()
         if self._torch:
             yield of_cell("torch", self._job.cell.torch)
         for name, version in self._provided.items():
@@ -263,12 +270,15 @@ class WheelLocking:
                     yield Demand(name, asker)
 
     def _as_lock(self, releases: list[Release]) -> Lock:
+        project = self._second.project
         return Lock(
             self._job.cell,
-            tuple(map(as_pin, releases)),
+            tuple(as_pin(release) for release in releases if release.name not in self._second),
             size=sum(release.best.size for release in releases),
             notes=tuple(self._notes({release.name: release for release in releases})),
-            via=via_of(self.demands, self.releases),
+            via=via_of(self.demands, self.releases.keys() - ({project.name} if project else set())),
+            sources=self._second.pins,
+            project=project,
         )
 
     def _notes(self, releases: Mapping[str, Release]) -> list[Note]:
@@ -277,7 +287,7 @@ class WheelLocking:
             Note(f"added {Requirement(text).name}: this target's wheel of {parent} needs {text}")
             for text, parent in self._repairs.items()
         ]
-        notes += unknown_extras(self._wanted, releases, self.target)
+        notes += [*unknown_extras(self._wanted, releases, self.target), *self._second.notes()]
         for name, release in releases.items():
             if name in self._wheels_only:
                 notes.append(
@@ -309,23 +319,3 @@ def choose_own(
         if all(r.specifier.contains(torch, True) for r in needs if name_of(r.name) == "torch"):
             return Release(name, version, (best_files[version],), index, by_address=True)
     return None
-
-
-def stand_in(name: str, version: str, metadata: str = "") -> str:
-    """A requirement that names the stand-in."""
-    fields = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
-    text = "\n".join([*fields, *map(str.strip, _RESOLVED_FIELDS.findall(metadata)), ""])
-    stem = f"{name.replace('-', '_')}-{version}"
-    folder = work_dir("stand-ins") / hashlib.sha256(text.encode()).hexdigest()[:16]
-    path = folder / f"{stem}-py3-none-any.whl"
-    if not zipfile.is_zipfile(path):
-        buffer = io.BytesIO()
-        with zipfile.ZipFile(buffer, "w") as archive:
-            archive.writestr(f"{stem}.dist-info/METADATA", text)
-            archive.writestr(
-                f"{stem}.dist-info/WHEEL",
-                "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-            )
-            archive.writestr(f"{stem}.dist-info/RECORD", "")
-        write_atomic(path, buffer.getvalue(), durable=False)
-    return f"{name} @ {path.as_uri()}"

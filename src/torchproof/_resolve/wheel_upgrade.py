@@ -69,7 +69,11 @@ class SolvedWheels:
         # uv would rather take a pre-release than move another pin.
         offered = {Version(offer.version) for offer in self.offers(moving)}
         limits += [f"{moving}!={v}" for v in sorted(self._releases(moving).keys() - offered)]
-        previous = replace(self.lock, pins=tuple(p for p in self.lock.pins if p.name != moving))
+        previous = replace(
+            self.lock,
+            pins=tuple(pin for pin in self.lock.pins if pin.name != moving),
+            sources=tuple(source for source in self.lock.sources if source.name != moving),
+        )
         try:
             job = replace(self._job, previous=previous, bounds=tuple(limits))
             found = SolvedWheels(job, self._start)

@@ -1,5 +1,6 @@
 """Sets out each cell's work, and does it in a built environment."""
 
+import contextlib
 import dataclasses
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from torchproof._errors import InputError
+from torchproof._errors import InputError, ToolError
 from torchproof._knowledge.faults import host_findings
 from torchproof._lock.plan import Plan
 from torchproof._model.cell import Cell
@@ -30,12 +31,17 @@ from torchproof._probing.selection import command_probe, command_text, named_pro
 from torchproof._probing.standalone.built_in import EXCHANGE, Probe
 from torchproof._run.fingerprints import conditions, project_state
 from torchproof._store.copies import remove_bytecode
+from torchproof._store.source.toolchain import ToolchainError
+from torchproof._store.store import Copy, Store, Unbuilt
 from torchproof._system.files import cache_dir, shown, work_dir
 from torchproof._system.redact import publishable
 from torchproof._table.blame import as_it_counts
 
 Probes = dict[tuple[str, ...] | None, tuple[Probe, ...]]  # by the names that a config lists
 Record = Callable[[Host, CellResult], None]
+
+PROJECT = "project"  # the check of a project that has no other
+_LOG_SIZE = 3000
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +80,7 @@ class CellJob:
             probes,
             self.known_findings if verdict == "fail" else (),
             self.lock.cell,
-            self.lock.packages,
+            self.lock.releases,
             omitted=tuple(map(str, self.lock.omitted)),
             conditions=self.conditions,
         )
@@ -84,7 +90,8 @@ class CellJob:
         log.error("%s could not be tested\n%s", self.lock.cell.id, error)
         cause = publishable(str(error), _own_places())
         errors = [ProbeResult(probe.name, "error", 0.0, cause, probe.version) for probe in self.due]
-        return replace(self.result(errors), note=cause)
+        findings = (error.finding,) if isinstance(error, ToolchainError) else ()
+        return replace(self.result(errors), note=cause, findings=findings)
 
     def _labelled(self, probe: Probe, result: ProbeResult) -> ProbeResult:
         if probe.builtin:
@@ -109,7 +116,11 @@ def probes_by_names(config: Config, requests: Iterable[Request], command: Sequen
 
 
 def jobs_for(
-    plan: Plan, locks: Iterable[Lock], command: Sequence[str], logs: Path | None = None
+    plan: Plan,
+    locks: Iterable[Lock],
+    command: Sequence[str],
+    store: Store,
+    logs: Path | None = None,
 ) -> list[CellJob]:
     probes = probes_by_names(plan.config, plan.cells.values(), command)
     jobs = [_job(plan, lock, probes[plan.cells[lock.cell].probes]) for lock in locks]
@@ -118,9 +129,21 @@ def jobs_for(
         project, logs = project_state(plan.config), logs or new_log_folder()
     here = {python: conditions(python) for python in {job.lock.cell.python for job in jobs}}
     return [
-        dataclasses.replace(job, conditions=here[job.lock.cell.python], project=project, logs=logs)
+        dataclasses.replace(
+            job,
+            conditions=here[job.lock.cell.python] + _built(job.lock, store),
+            project=project,
+            logs=logs,
+        )
         for job in jobs
     ]
+
+
+def _built(lock: Lock, store: Store) -> str:
+    """A result is not reused once a folder or a build's settings have changed under the lock."""
+    with contextlib.suppress(ToolError):  # a folder is gone, which building will say
+        return "".join(f"+{recipe[:6]}" for recipe in store.recipes(lock))
+    return "+"
 
 
 def _job(plan: Plan, lock: Lock, probes: tuple[Probe, ...]) -> CellJob:
@@ -131,6 +154,10 @@ def _job(plan: Plan, lock: Lock, probes: tuple[Probe, ...]) -> CellJob:
     others = (cell for cell in plan.cells if cell != lock.cell) if takes_part(lock.cell) else ()
     peers = tuple(cell.id for cell in others if takes_part(cell))
     exchange = ExchangeFolder(work_dir("exchange"), lock.cell.id, peers)
+    if lock.project and all(probe.builtin for probe in probes):
+        probes += (
+            Probe(PROJECT, "1", False, ("python", "-c", ""), 300),
+        )  # so that it is installed
     commands = frozenset({COMMAND, *(command.name for command in plan.config.commands)})
     return CellJob(lock, probes, exchange, plan.config.probe_timeout, commands=commands)
 
@@ -143,11 +170,15 @@ def not_run(cell: Cell, lock: Lock | None, why: str) -> CellResult:
 
 
 def probe_cell(
-    job: CellJob, environment: Environment, copies: Iterator[Environment], host: Host
+    job: CellJob, environment: Environment, copies: Iterator[Copy], host: Host
 ) -> CellResult:
     """Runs what is due. Each user's check gets the next of `copies`, so none can spoil another."""
     fresh = _probe(job, [probe for probe in job.due if probe.builtin], environment, host)
-    for check, copy in zip(job.users_checks, copies, strict=False):
+    for check, (copy, unbuilt) in zip(job.users_checks, copies, strict=False):
+        if unbuilt:
+            fresh.append(_without_the_project(check, unbuilt))
+            _show_progress(job.lock.cell, fresh[-1])
+            continue
         path = job.logs and log_path(job.logs, job.lock.cell.id, check.name)
         (seen,) = _probe(job, [check], copy, host, environment, log_file=path)
         fresh.append(replace(seen, log_file=str(path)) if path and path.exists() else seen)
@@ -160,6 +191,15 @@ def probe_cell(
         found = tuple(host_findings(result.probes))
     findings = tuple(_for_a_cell(each, environment) for each in found)
     return as_it_counts(replace(result, findings=findings))
+
+
+def _without_the_project(check: Probe, unbuilt: Unbuilt) -> ProbeResult:
+    reason, said = (
+        publishable(text, _own_places()) for text in (unbuilt.reason, unbuilt.output[-_LOG_SIZE:])
+    )
+    return ProbeResult(
+        check.name, "fail", 0.0, reason, check.version, log=said, log_file=str(unbuilt.log_file)
+    )
 
 
 def _probe(

@@ -6,20 +6,19 @@ import os
 import platform
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from itertools import islice
 from pathlib import Path
 
 from torchproof import __version__
 from torchproof._doctor.linking.search import system_cache
-from torchproof._errors import ToolError
 from torchproof._model.config import CI_FOLDER, Config
 from torchproof._probing.standalone.variables import activated
 from torchproof._store.pythons import installed_interpreter
 from torchproof._store.slots import stamp
-from torchproof._system import process
 from torchproof._system.disk import BYTECODE
 from torchproof._system.files import cache_dir, relative
+from torchproof._system.trees import LARGEST_SOURCE, MOST_FILES, repository_files
 
 # The variables that torch, its libraries and its compilers read.
 _VARIABLES = re.compile(
@@ -28,8 +27,6 @@ _VARIABLES = re.compile(
 )
 _LIBRARIES = ("libcuda.so.1", "libnvidia-ptxjitcompiler.so.1", "libstdc++.so.6", "libc.so.6")
 _OUTPUTS = (".log", ".out", ".err", ".xml", ".pt", ".pth", ".ckpt", ".safetensors")  # of checks
-_LARGEST_READ = 2**20  # a larger file is data, and its size stands for it
-_MOST_FILES = 50_000
 
 
 def conditions(python: str) -> str:
@@ -61,11 +58,11 @@ def conditions(python: str) -> str:
 def project_state(config: Config) -> str:
     """A digest of the project's files, alike on any machine. Ours and ignored ones don't count."""
     ours = (config.envs, config.reports, cache_dir(), CI_FOLDER.absolute())
-    roots = dict.fromkeys([Path.cwd(), config.folder])
-    paths = {path for root in roots for path in _tracked(root) or _walked(root, ours)}
-    counted = (p for p in sorted(paths) if not any(map(p.is_relative_to, ours)))
+    own = (request.project.folder for request in config.requests if request.project)
+    roots = dict.fromkeys([Path.cwd(), config.folder, *own])
+    paths = sorted({path for root in roots for path in repository_files(root, ours)})
     kept = islice(
-        (p for p in counted if BYTECODE not in p.parts and p.suffix not in _OUTPUTS), _MOST_FILES
+        (p for p in paths if BYTECODE not in p.parts and p.suffix not in _OUTPUTS), MOST_FILES
     )
     return _digest(os.fsencode(relative(path, config.folder)) + _content(path) for path in kept)
 
@@ -86,34 +83,9 @@ def _system_libraries(variables: Mapping[str, str]) -> list[Path]:
     return [path.resolve() for path in found]
 
 
-def _tracked(folder: Path) -> list[Path]:
-    """The whole repository's files, since the code may lie above the config."""
-    with contextlib.suppress(ToolError):  # there is no git
-        flags = ("-z", "--cached", "--others", "--exclude-standard")
-        listed = process.run(["git", "ls-files", *flags, ":/"], cwd=folder, timeout=60)
-        names = filter(None, listed.stdout.split("\0") if listed.ok else ())
-        paths = [Path(os.path.normpath(folder / name)) for name in names]
-        paths += [
-            p for sub in paths if sub != folder and (sub / ".git").exists() for p in _tracked(sub)
-        ]
-        return paths if any(path.is_relative_to(folder) for path in paths) else []
-    return []
-
-
-def _walked(root: Path, ours: Sequence[Path]) -> Iterator[Path]:
-    def files() -> Iterator[Path]:
-        for parent, folders, names in os.walk(root):
-            is_environment = "pyvenv.cfg" in names or "conda-meta" in folders
-            visible = (n for n in sorted(folders) if n[0] != "." and Path(parent, n) not in ours)
-            folders[:] = [] if is_environment else list(visible)
-            yield from (Path(parent, name) for name in sorted(names))
-
-    return islice(files(), _MOST_FILES)
-
-
 def _content(path: Path) -> bytes:
     with contextlib.suppress(OSError):
-        if (size := path.stat().st_size) > _LARGEST_READ or not path.is_file():
+        if (size := path.stat().st_size) > LARGEST_SOURCE or not path.is_file():
             return b"%d" % size
         return path.read_bytes().replace(b"\r\n", b"\n")
     return b""

@@ -12,7 +12,7 @@ from torchproof._model.lock import Lock
 from torchproof._model.result import CellResult
 from torchproof._probing.sharing import cells_at_once
 from torchproof._run.cell_job import CellJob, Record, probe_cell
-from torchproof._store.store import Store
+from torchproof._store.store import Copy, Store
 from torchproof._system import disk, process
 
 _ALIKE_BYTES = 10**9  # locks of about one size keep their order, and so share their packages
@@ -76,13 +76,13 @@ def _probe(job: CellJob, environment: Environment, store: Store, host: Host) -> 
         return probe_cell(job, environment, copies, host)
 
 
-def _untouched_copies(lock: Lock, environment: Environment, store: Store) -> Generator[Environment]:
+def _untouched_copies(lock: Lock, environment: Environment, store: Store) -> Generator[Copy]:
     """A copy for each check. One serves until written to, which may reach the original too."""
     with contextlib.ExitStack() as leases:
         while True:
-            with store.private_copy(environment) as copy:
-                fingerprint = disk.fingerprint(copy.root)
+            with store.copy_with_project(lock, environment) as copy:
+                fingerprint = disk.fingerprint(copy.environment.root)
                 yield copy
-                while disk.fingerprint(copy.root) == fingerprint:
+                while disk.fingerprint(copy.environment.root) == fingerprint:
                     yield copy
             environment = leases.enter_context(store.lease(lock))

@@ -10,8 +10,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from torchproof._errors import ExitCode, worst
-from torchproof._lock.lock import Locked
-from torchproof._lock.plan import Plan, mirrors_to_build_from
+from torchproof._lock.lock import Locked, store_for
+from torchproof._lock.plan import Plan
 from torchproof._model.config import Config
 from torchproof._model.host import Host
 from torchproof._model.lock import Lock
@@ -60,14 +60,14 @@ def run_matrix(config: Config, options: RunOptions) -> RunOutcome:
     host = detect_host()
     if not options.slurm and (facts := misnamed_gpu(host, os.environ)):
         log.warning("%s", ": ".join(facts))
-    store = Store(mirrors_to_build_from(config), disk_budget=config.disk_budget)
+    store = store_for(config, [gpu.capability for gpu in host.gpus])
     with store.in_use():
         executor, origin = _executor(config, store, slurm=options.slurm)
         plan = plan_for_run(config, locked=options.locked)
         cells = choose_cells(plan, options.only, options.shard)
         locks = locks_for_run(plan, cells, locked=options.locked)
         earlier = condensed_runs(config.reports, _runnable(locks, host), set_aside_damaged=True)
-        jobs = jobs_for(plan, _runnable(locks, host), options.command, options.logs)
+        jobs = jobs_for(plan, _runnable(locks, host), options.command, store, options.logs)
         jobs = _without_known(jobs, earlier, origin, host, options)
         recorder = _execute(jobs, executor, store, host, Recorder(config.reports, origin, earlier))
     table = _update_table(config, locks, recorder, earlier)

@@ -28,7 +28,7 @@ from torchproof._model.host import Environment, Host
 from torchproof._model.result import CellResult
 from torchproof._probing.host import detect_host
 from torchproof._run.cell_job import CellJob, Record, probe_cell
-from torchproof._store.store import Store
+from torchproof._store.store import Copy, Store
 from torchproof._system import process
 from torchproof._system.files import work_dir
 from torchproof._system.redact import secrets_handed_on
@@ -90,7 +90,10 @@ class SlurmExecutor:
             with contextlib.ExitStack() as held:
                 environment = held.enter_context(store.lease(job.lock))
                 checks = [probe for probe in job.probes if not probe.builtin]
-                copies = [held.enter_context(store.private_copy(environment)) for _ in checks]
+                copies = [
+                    held.enter_context(store.copy_with_project(job.lock, environment))
+                    for _ in checks
+                ]
                 submitted = self._queue.submit(_on_the_node, job, environment, copies)
                 running[submitted.job_id] = _Submitted(job, submitted, held.pop_all())
         except (ToolError, OSError) as error:
@@ -115,7 +118,7 @@ def _collect(submitted: _Submitted, state: str, host: Host, finished: Record) ->
 
 
 def _on_the_node(
-    job: CellJob, environment: Environment, copies: list[Environment]
+    job: CellJob, environment: Environment, copies: list[Copy]
 ) -> tuple[Host, CellResult]:
     # submitit ignores SIGTERM, and would go on to record the probes that Slurm killed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

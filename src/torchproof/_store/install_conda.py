@@ -15,6 +15,7 @@ from torchproof._store.uv import DISK_FULL, HashMismatchError, shorten
 from torchproof._system import process
 from torchproof._system.disk import DiskFullError
 from torchproof._system.files import move
+from torchproof._system.progress import Bar, download_bar
 from torchproof._system.redact import hide_secrets, without_credentials
 
 _HASH_FILE = "info/torchproof-sha256"
@@ -25,15 +26,18 @@ def conda_python(root: Path) -> Path:
     return root / ("python.exe" if sys.platform == "win32" else "bin/python")
 
 
-def install_conda_pins(root: Path, pins: Sequence[CondaPin], mirrors: Mirrors) -> None:
-    # Call it while `packages.installing`.
+def install_conda_pins(
+    root: Path, pins: Sequence[CondaPin], mirrors: Mirrors, *, shared: bool = True
+) -> None:
+    # Call it while `packages.installing`. Unless `shared`, files are copied from the cache.
     channels = {name: conda.channel_url(mirrors, name) for name in {pin.channel for pin in pins}}
     # One at a time, since two files of one name would share a folder.
     with holds.gate("conda"):
         packages.drop_altered(map(packages.conda_folder, pins))
         missing = [pin for pin in pins if not _is_unpacked(pin)]
-        process.each(lambda pin: _unpack(pin, channels[pin.channel]), missing, _DOWNLOADS)
-        _link(root, pins, channels)
+        with download_bar("downloading") as bar:
+            process.each(lambda pin: _unpack(pin, channels[pin.channel], bar), missing, _DOWNLOADS)
+        _link(root, pins, channels, shared)
 
 
 def _is_unpacked(pin: CondaPin) -> bool:
@@ -43,14 +47,14 @@ def _is_unpacked(pin: CondaPin) -> bool:
         return False
 
 
-def _unpack(pin: CondaPin, channel: str) -> None:
+def _unpack(pin: CondaPin, channel: str, bar: Bar) -> None:
     from rattler import Client
     from rattler.exceptions import ExtractError
     from rattler.package_streaming import download_and_extract
 
     with packages.workbench() as folder:
         archive, unpacked = folder / pin.filename, folder / "p"
-        digest = _download(f"{channel}/{pin.subdir}/{quote(pin.filename)}", archive)
+        digest = download(f"{channel}/{pin.subdir}/{quote(pin.filename)}", archive, bar)
         if digest != pin.sha256:
             raise HashMismatchError(pin.filename, f"sha256:{pin.sha256}", f"sha256:{digest}")
         try:
@@ -65,28 +69,35 @@ def _unpack(pin: CondaPin, channel: str) -> None:
         move(unpacked, target)
 
 
-def _download(url: str, target: Path) -> str:
+def download(url: str, target: Path, bar: Bar | None = None) -> str:
+    """Saves the file, and returns its sha256."""
     from torchproof._index import net  # slow to import, and an unchanged rerun needs none
 
-    def save(chunks: Iterable[bytes]) -> str:
+    def save(chunks: Iterable[bytes], size: str = "") -> str:
+        if bar and size.isdigit():
+            bar.add(expected=int(size))
         hasher = hashlib.sha256()
         with target.open("wb") as file:
             for chunk in chunks:
                 process.raise_if_cancelled()
                 hasher.update(chunk)
                 file.write(chunk)
+                if bar:
+                    bar.add(done=len(chunk))
         return hasher.hexdigest()
 
     if not (path := settings.local_path(url)):
-        return net.request(url, lambda response: save(response.iter_content(2**20)))
+        return net.request(
+            url, lambda got: save(got.iter_content(2**20), got.headers.get("Content-Length", ""))
+        )
     if not path.is_file():
-        raise NetworkError("the channel has no such file", where=path)
+        raise NetworkError("there is no such file", where=path)
     with path.open("rb") as source:
         return save(iter(lambda: source.read(2**20), b""))
 
 
-def _link(root: Path, pins: Sequence[CondaPin], channels: dict[str, str]) -> None:
-    from rattler import PackageRecord, RepoDataRecord, install
+def _link(root: Path, pins: Sequence[CondaPin], channels: dict[str, str], shared: bool) -> None:
+    from rattler import Config, PackageRecord, RepoDataRecord, install
     from rattler.exceptions import InstallerError
 
     def record(pin: CondaPin) -> RepoDataRecord:
@@ -98,10 +109,13 @@ def _link(root: Path, pins: Sequence[CondaPin], channels: dict[str, str]) -> Non
         return RepoDataRecord(facts, pin.filename, nowhere, channel)
 
     cache = packages.conda_folder(pins[0]).parent
+    links = None if shared else Config.from_toml("allow-hard-links = false")
     try:
         records = [record(pin) for pin in pins]
         conda.wait(
-            lambda: install(records, root, cache, execute_link_scripts=True, show_progress=False)
+            lambda: install(
+                records, root, cache, execute_link_scripts=True, show_progress=False, config=links
+            )
         )
     except (InstallerError, OSError) as error:
         raise _failure("the conda packages could not be installed", error) from None

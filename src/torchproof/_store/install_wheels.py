@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from torchproof._errors import ToolError
 from torchproof._index import private, settings
 from torchproof._model.config import Mirrors
+from torchproof._model.host import SITE_PATTERNS, Environment
 from torchproof._model.lock import Pin
 from torchproof._model.platform import host_platform
 from torchproof._records.locks import format_pin
@@ -21,6 +22,7 @@ from torchproof._store.uv import (
     run_uv,
     uv_failure,
 )
+from torchproof._store.watching import watched
 from torchproof._system import process
 
 log = logging.getLogger(__name__)
@@ -31,11 +33,16 @@ def venv_python(root: Path) -> Path:
 
 
 def create_venv(root: Path, interpreter: Path) -> None:
-    _check(_uv(["venv", "--no-project", "--python", interpreter, root]))
+    _check(_uv(["venv", "--no-project", "--allow-existing", "--python", interpreter, root]))
 
 
-def install_pins(python: Path, version: str, pins: Sequence[Pin], mirrors: Mirrors) -> None:
-    """Installs exactly these files and no others. Call it while `packages.installing`."""
+def install_pins(
+    python: Path, version: str, pins: Sequence[Pin], mirrors: Mirrors, *, shared: bool = True
+) -> None:
+    """Installs exactly these files and no others. Call it while `packages.installing`.
+
+    Unless `shared`, they are copies that replace what is there, and owe the cache nothing.
+    """
     packages.drop_altered(packages.cached_wheels(pins))
     packages.forget_missing_wheels()
     indexes = settings.pypi_urls(mirrors)
@@ -44,7 +51,8 @@ def install_pins(python: Path, version: str, pins: Sequence[Pin], mirrors: Mirro
     lines = [format_pin(_with_login(pin, servers, logins)) for pin in pins]
     with packages.workbench() as folder:
         (folder / "pins.txt").write_text("\n".join(lines), encoding="utf-8")
-        command = [*_install(python), "--require-hashes", "--no-deps", "-r", "pins.txt"]
+        install = _install(python) if shared else [*_install(python, "copy"), "--reinstall"]
+        command = [*install, "--require-hashes", "--no-deps", "-r", "pins.txt"]
 
         def attempt(*flags: str) -> process.Finished:
             finished = _uv([*command, *flags], indexes, folder, logins)
@@ -74,6 +82,22 @@ def install_unshared(python: Path, requirement: str | Path, mirrors: Mirrors) ->
     return _uv(command, settings.pypi_urls(mirrors)).ok
 
 
+def install_file(python: Path, wheel: Path) -> None:
+    _check(_uv([*_install(python, "copy"), "--no-cache", "--no-deps", "--reinstall", "--", wheel]))
+
+
+def uninstall(python: Path, names: Sequence[str]) -> None:
+    _check(_uv(["pip", "uninstall", "--python", python, "--", *names]))
+
+
+def develop(environment: Environment, folder: Path, mirrors: Mirrors) -> bool:
+    """An editable install the old way, by `setup.py develop`."""
+    if not any(any(environment.root.glob(f"{site}/setuptools")) for site in SITE_PATTERNS):
+        install_unshared(environment.python, "setuptools", mirrors)
+    script = "import setuptools; __file__ = 'setup.py'; exec(open(__file__, 'rb').read())"
+    return process.run([environment.python, "-c", script, "develop", "--no-deps"], cwd=folder).ok
+
+
 def _install(python: Path, link_mode: str = "hardlink") -> list[str | Path]:
     return ["pip", "install", "--python", python, "--link-mode", link_mode]
 
@@ -85,8 +109,8 @@ def _uv(
     variables: dict[str, str] | None = None,
 ) -> process.Finished:
     variables = {"UV_CACHE_DIR": str(packages.wheels_dir()), **(variables or {})}
-    with private.uv_cache_unblotted(packages.wheels_dir()):
-        return run_uv(arguments, indexes=indexes, cwd=cwd, variables=variables)
+    with private.uv_cache_unblotted(packages.wheels_dir()), watched(packages.wheels_dir()) as hear:
+        return run_uv(arguments, indexes=indexes, cwd=cwd, variables=variables, listener=hear)
 
 
 def _check(finished: process.Finished) -> None:

@@ -12,7 +12,12 @@ from torchproof._store.space import all_slots, cache_size, evictions
 from torchproof._system import disk
 from torchproof._system.files import cache_dir, store_dir, work_dir
 
-_KINDS = {slots.ENVIRONMENTS: "environment", slots.TOOLS: "tool", slots.PYTHONS: "python"}
+_KINDS = {
+    slots.ENVIRONMENTS: "environment",
+    slots.TOOLS: "tool",
+    slots.PYTHONS: "python",
+    slots.WHEELS: "wheel",
+}
 
 _HOLD = "run"
 

@@ -46,6 +46,7 @@ print(json.dumps({
 }))
 """
 _LOADER_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD", "DYLD_")
+SYNC_MARKER = "torchproof-sync.json"  # marks a folder that `sync` made
 _WINDOWS = sys.platform == "win32"
 
 log = logging.getLogger(__name__)
@@ -75,8 +76,10 @@ class _Facts(msgspec.Struct):
 def installed_interpreter(python: str) -> Path | None:
     machine = sysconfig.get_platform() if _WINDOWS else platform.machine()
     for candidate in dict.fromkeys(map(Path.resolve, filter(os.path.isfile, _candidates(python)))):
-        if is_fetched(candidate):
-            continue  # ours, on PATH inside a cell, and liable to be evicted
+        if is_fetched(candidate) or any(
+            (above / SYNC_MARKER).exists() for above in candidate.parents
+        ):
+            continue  # ours, on PATH inside a cell or a synced environment, and liable to go
         try:
             facts = _facts(candidate)
         except ToolError as error:
@@ -175,14 +178,19 @@ def _registered(python: str) -> list[Path]:
 @contextlib.contextmanager
 def fetched_interpreter(python: str, mirrors: Mirrors) -> Iterator[Path]:
     def build(root: Path) -> None:
-        log.info("Python %s is not installed; fetching it from conda-forge", python)
-        pins = _solve(python, mirrors)
-        with packages.installing():
-            install_conda_pins(root, pins, mirrors)
+        fetch_interpreter(python, mirrors, root, shared=True)
 
     slot = slots.Slot.named(slots.PYTHONS, python, host_platform())
     with slot.use(f"Python {python}", build) as root:
         yield conda_python(root)
+
+
+def fetch_interpreter(python: str, mirrors: Mirrors, root: Path, *, shared: bool) -> Path:
+    log.info("Python %s is not installed; fetching it from conda-forge", python)
+    pins = _solve(python, mirrors)
+    with packages.installing():
+        install_conda_pins(root, pins, mirrors, shared=shared)
+    return conda_python(root)
 
 
 def _solve(python: str, mirrors: Mirrors) -> list[CondaPin]:

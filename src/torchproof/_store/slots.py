@@ -24,7 +24,7 @@ from torchproof._system.files import store_dir, write_atomic
 # Fills an empty folder, and returns the interpreter outside it that it depends on, if any.
 Builder = Callable[[Path], Path | None]
 
-ENVIRONMENTS, TOOLS, PYTHONS = "envs", "tools", "pythons"
+ENVIRONMENTS, TOOLS, PYTHONS, WHEELS = "envs", "tools", "pythons", "built"
 
 _KEY_LENGTH = 16
 _OURS = re.compile(rf"([0-9a-f]{{{_KEY_LENGTH}}})(?:-[0-9a-f]{{6}}|\.json)")

@@ -41,7 +41,7 @@ def evictions(*, spare: Collection[Path] = (), wait: bool = False) -> Iterator[i
 
 def all_slots() -> list[slots.Slot]:
     """Every slot, in the order of removal."""
-    shelves = (slots.ENVIRONMENTS, slots.TOOLS, slots.PYTHONS)
+    shelves = (slots.ENVIRONMENTS, slots.TOOLS, slots.PYTHONS, slots.WHEELS)
     return [slot for name in shelves for slot in slots.slots(name)]
 
 

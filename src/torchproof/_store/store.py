@@ -4,17 +4,20 @@ import contextlib
 import functools
 import logging
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from torchproof._errors import ToolError
 from torchproof._model.config import Mirrors
 from torchproof._model.host import Environment
-from torchproof._model.lock import Lock
+from torchproof._model.lock import Lock, SourcePin
 from torchproof._model.spelling import format_size
 from torchproof._store import copies, holds, install_wheels, inventory, packages, slots
 from torchproof._store.install_conda import conda_python, install_conda_pins
 from torchproof._store.pythons import still_starts, use_interpreter
+from torchproof._store.source.building import Builder, SourceBuildError
+from torchproof._store.source.origins import Origins
 from torchproof._store.space import Space
 from torchproof._system import disk
 from torchproof._system.files import store_dir, write_atomic
@@ -25,9 +28,26 @@ log = logging.getLogger(__name__)
 class Store:
     """The cache of environments. Threads may share it, and other processes may use the same one."""
 
-    def __init__(self, mirrors: Mirrors, *, disk_budget: int | None = None) -> None:
-        self._mirrors = mirrors
-        self._space = Space(disk_budget)
+    def __init__(
+        self,
+        mirrors: Mirrors,
+        *,
+        disk_budget: int | None = None,
+        origins: Origins | None = None,
+        gpus: Sequence[str] = (),
+    ) -> None:
+        # `gpus` are the compute capabilities that extensions are compiled for.
+        self.mirrors, self.space, self.gpus = mirrors, Space(disk_budget), gpus
+        self.origins = origins or Origins(
+            mirrors, Path("envs").absolute(), Path("reports").absolute()
+        )
+
+    def builder(self, lock: Lock) -> Builder:
+        return Builder(lock, self.mirrors, self.origins, self.gpus)
+
+    def recipes(self, lock: Lock) -> list[str]:
+        """What its environment depends on beside the lock: folders, and builds' settings."""
+        return list(map(self.builder(lock).recipe, lock.sources))
 
     @functools.cached_property
     def origin(self) -> str:
@@ -47,11 +67,13 @@ class Store:
 
     def has(self, lock: Lock) -> bool:
         """Whether it is built. Only `lease` looks for files that were altered since."""
-        return _slot(lock).complete() is not None
+        with contextlib.suppress(ToolError):  # a folder is gone, which `lease` will say
+            return self._slot(lock).complete() is not None
+        return False
 
     def fits_beside(self, lock: Lock) -> bool:
         """Whether it can be built now, without the space of the environments that are in use."""
-        return self.has(lock) or self._space.could_fit(lock)
+        return self.has(lock) or self.space.could_fit(lock)
 
     @contextlib.contextmanager
     def lease(self, lock: Lock) -> Iterator[Environment]:
@@ -61,12 +83,12 @@ class Store:
             def build(root: Path) -> Path | None:
                 download = f" ({format_size(lock.size)} of files)" if lock.size else ""
                 log.info("building %s%s", lock.cell.id, download)
-                python = use_interpreter(lock.cell.python, self._mirrors)
+                python = use_interpreter(lock.cell.python, self.mirrors)
                 interpreter = None if lock.conda_pins else held.enter_context(python)
                 self._build(lock, root, interpreter)
                 return interpreter
 
-            slot = _slot(lock)
+            slot = self._slot(lock)
             if (
                 (made := slot.marker)
                 and made.interpreter
@@ -74,8 +96,8 @@ class Store:
             ):
                 slot.remove()
             root = held.enter_context(slot.use(lock.cell.id, build))
-            yield _environment(root, conda=bool(lock.conda_pins))
-        self._space.keep_to_budget()
+            yield environment_at(root, conda=bool(lock.conda_pins))
+        self.space.keep_to_budget()
 
     def is_intact(self, environment: Environment) -> bool:
         """Whether it is unaltered, after users' code ran in another that may share its files."""
@@ -86,43 +108,61 @@ class Store:
         """A throwaway copy, with pip, of an environment that is leased meanwhile."""
         slot = slots.Slot.holding(environment.root)
         with disk.explained():
-            self._space.make_room_for_copy(copies.copy_size(environment.root))
+            self.space.make_room_for_copy(copies.copy_size(environment.root))
             root = slot.new_folder()
-        copy = _environment(root, conda=environment.kind == "conda")
+        copy = environment_at(root, conda=environment.kind == "conda")
         try:
             with disk.explained():
                 copies.copy_environment(environment.root, root)
-                copies.add_pip(copy, self._mirrors)
+                copies.add_pip(copy, self.mirrors)
             yield copy
         except Exception:  # Ctrl-C doesn't wait for this; the next lease or prune does it
             disk.remove_tree(root)
             raise
         disk.remove_tree(root)
 
+    @contextlib.contextmanager
+    def copy_with_project(self, lock: Lock, environment: Environment) -> Iterator["Copy"]:
+        with self.private_copy(environment) as copy:
+            failure = None
+            try:
+                if lock.project:
+                    self.builder(lock).install(lock.project, copy)
+            except SourceBuildError as error:
+                failure = Unbuilt(error.cause, error.output, error.log_file)
+            yield Copy(copy, failure)
+
+    def _slot(self, lock: Lock) -> slots.Slot:
+        parts = lock.digest, lock.cell.python, lock.cell.platform, *self.recipes(lock)
+        return slots.Slot.named(slots.ENVIRONMENTS, *parts)
+
     def _build(self, lock: Lock, root: Path, interpreter: Path | None) -> None:
-        self._space.make_room(lock)
+        self.space.make_room(lock)
         try:
             self._install(lock, root, interpreter)
         except (disk.DiskFullError, _SpoiledError) as error:
-            if isinstance(error, disk.DiskFullError) and not self._space.free_all(lock):
+            if isinstance(error, disk.DiskFullError) and not self.space.free_all(lock):
                 raise
             log.info("%s; building %s again", error.cause, lock.cell.id)
             disk.remove_tree(root)
             root.mkdir(exist_ok=True)
             self._install(lock, root, interpreter)
-        self._space.keep_to_budget()
+        with disk.explained():
+            for source in build_order(lock):
+                self.builder(lock).install(source, environment_at(root, conda=not interpreter))
+        self.space.keep_to_budget()
 
     def _install(self, lock: Lock, root: Path, interpreter: Path | None) -> None:
-        python = _environment(root, conda=not interpreter).python
+        python = environment_at(root, conda=not interpreter).python
         with disk.explained(), packages.installing():
             if interpreter:
                 install_wheels.create_venv(root, interpreter)
             else:
-                install_conda_pins(root, lock.conda_pins, self._mirrors)
+                install_conda_pins(root, lock.conda_pins, self.mirrors)
             if not python.exists():
                 raise ToolError(f"the lock of {lock.cell.id} gave an environment with no Python")
             if lock.pins:
-                install_wheels.install_pins(python, lock.cell.python, lock.pins, self._mirrors)
+                install_wheels.install_pins(python, lock.cell.python, lock.pins, self.mirrors)
             # A user's command may be running in another cell that links to the same packages.
             if packages.drop_altered(packages.cached_for(lock)):
                 raise _SpoiledError("a cached package was written to during the build")
@@ -132,11 +172,28 @@ class _SpoiledError(ToolError):
     pass
 
 
-def _slot(lock: Lock) -> slots.Slot:
-    return slots.Slot.named(slots.ENVIRONMENTS, lock.digest, lock.cell.python, lock.cell.platform)
+class Unbuilt(NamedTuple):
+    reason: str
+    output: str
+    log_file: Path
 
 
-def _environment(root: Path, *, conda: bool) -> Environment:
+class Copy(NamedTuple):
+    """An environment for a user's check."""
+
+    environment: Environment
+    unbuilt: Unbuilt | None = None  # why it lacks the project
+
+
+def build_order(lock: Lock) -> list[SourcePin]:
+    """A build in the cell may import another source, so those that are needed come first."""
+    return sorted(
+        lock.sources,
+        key=lambda s: -sum(v.package == s.name and v.by in lock.packages for v in lock.via),
+    )
+
+
+def environment_at(root: Path, *, conda: bool) -> Environment:
     if conda:
         return Environment(root, conda_python(root), "conda")
     return Environment(root, install_wheels.venv_python(root))

@@ -1,9 +1,11 @@
 """Runs uv with torchproof's cache and the user's connection settings, and reads its errors."""
 
+import dataclasses
 import os
 import re
 import sysconfig
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -56,6 +58,8 @@ def run_uv(
     indexes: Sequence[str] = (),
     cwd: Path | None = None,
     variables: dict[str, str] | None = None,
+    doing: str = "uv",
+    listener: process.OnOutput | None = None,
 ) -> process.Finished:
     # `indexes` are in order of priority. They go by variable, since arguments are public.
     env = {
@@ -78,8 +82,12 @@ def run_uv(
         "UV_INSECURE_HOST": " ".join(connection.trusted_hosts),
     }
     env |= {name: value for name, value in optional.items() if value}
-    with process.waiting_for("uv"):
-        return process.run([find_uv_bin(), *arguments], env=env | (variables or {}), cwd=cwd)
+    run = partial(process.run, [find_uv_bin(), *arguments], env=env | (variables or {}), cwd=cwd)
+    if listener:  # it shows that uv is at work
+        done = run(merge_stderr=True, on_output=listener)
+        return dataclasses.replace(done, stderr=done.stdout)
+    with process.waiting_for(doing):
+        return run()
 
 
 class UninstallableError(ToolError):
@@ -139,11 +147,17 @@ def uv_failure(finished: process.Finished, *, installing: bool = True) -> ToolEr
 
 
 def _build_error(build: re.Match[str], report: str) -> BuildError:
-    script_output = report[build.end() :].partition("hint: ")[0]
-    last_words = shorten([script_output, *_LAST_WORDS.findall(script_output)][-1])
     parents = re.findall(r"`([\w.-]+)", report.partition("was included because")[2].split("\n")[0])
     chain = dict.fromkeys(map(canonicalize_name, [build[2], *parents]))
-    return BuildError(build[1], last_words, tuple(chain))
+    return BuildError(build[1], last_words(report[build.end() :]), tuple(chain))
+
+
+def last_words(output: str) -> str:
+    """Why a build failed: a compiler's first error, or else the script's last."""
+    output = output.partition("hint: ")[0]
+    said = [line for line in _LAST_WORDS.findall(output) if not line.startswith("error: Failed to")]
+    compilers = [line for line in said if re.search(r"[:(]\d+\)?: (?:fatal )?error", line)]
+    return shorten(compilers[0] if compilers else [output, *said][-1])
 
 
 def shorten(report: str) -> str:

@@ -20,7 +20,7 @@ def earlier_gpu_passes(
     # conda rebuilds a release under the same version, and a run records only versions.
     if not judged or lock.conda_pins:
         return
-    digest, packages = lock.digest, lock.packages
+    digest, packages = lock.digest, lock.releases
     parts = parts_of_torch(packages)
     settled = {cards_of(seen.run.host) for seen in judged if seen.result.lock_digest == digest}
     latest = {

@@ -3,7 +3,6 @@
 import re
 
 from torchproof._knowledge.limits import limits_for
-from torchproof._model.cell import Cell
 from torchproof._model.lock import Lock
 from torchproof._system.redact import without_credentials
 from torchproof._system.shell import command_line
@@ -23,11 +22,13 @@ def install_command(lock: Lock, pytorch_index: str) -> str:
     return command_line(words, cell.os)
 
 
-def lock_command(cell: Cell, path: str) -> str:
+def lock_command(lock: Lock, path: str) -> str:
     """The command that installs a lock; empty for a conda lock, which has to be exported first."""
-    if cell.source == "conda-forge":
+    if lock.cell.source == "conda-forge":
         return ""
-    return command_line(["pip", "install", "--require-hashes", "-r", path])
+    # A pin may need a source, which pip would look for in vain.
+    flags = ["--require-hashes", *["--no-deps"] * bool(lock.sources)]
+    return command_line(["pip", "install", *flags, "-r", path])
 
 
 def _wheel(lock: Lock, pytorch_index: str) -> list[str]:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from torchproof._ci.workflow import write_workflow
 from torchproof._errors import ExitCode, InputError
+from torchproof._pick.shipped import shipped_cells
 from torchproof._project.init import write_starting_config
 from torchproof._system.shell import quoted
 
@@ -27,7 +28,7 @@ def execute(args: argparse.Namespace) -> ExitCode:
         raise InputError("init writes one config at a time", where="--config", remedy=remedy)
     if args.ci:
         return _write_workflow(configs, args.files or [])
-    path = write_starting_config(configs[0] if configs else None, args.files or ())
+    path = write_starting_config(configs[0] if configs else None, args.files or (), shipped_cells)
     flag = f" --config {quoted(str(path))}" if args.config else ""
     print(f"Wrote {path}. Next: `torchproof plan{flag}`, then `torchproof run{flag}`.")
     return ExitCode.OK

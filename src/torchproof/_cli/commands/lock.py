@@ -141,8 +141,10 @@ def report_check(plan: Plan, *, as_json: bool) -> ExitCode:
 
 
 def _unplanned(request: Request) -> str:
-    if request.from_files:
-        files = ", ".join(map(shown, request.from_files))
+    if request.has_files:
+        files = ", ".join(
+            [*map(shown, request.from_files), *["the project"] * bool(request.project)]
+        )
         return f"{files} on {request.platform}: changed, or never locked"
     python = f" for Python {request.python}" if request.python else ""
     return f"torch {request.torch or 'latest'}{python} on {request.platform}: never locked"

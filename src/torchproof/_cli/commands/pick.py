@@ -9,7 +9,7 @@ from typing import Any
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from torchproof._cli.options import add_json
+from torchproof._cli.options import add_json, add_machine
 from torchproof._cli.output import print_json, printable
 from torchproof._errors import ExitCode
 from torchproof._model import spelling
@@ -24,15 +24,7 @@ _MOST_NAMED = 3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--gpu",
-        action="append",
-        default=[],
-        metavar="NAME",
-        help='a model such as "RTX 4090", a compute capability such as 8.6, or "none"; '
-        "repeat it for several; default: this machine's",
-    )
-    parser.add_argument("--driver", metavar="V", help="the NVIDIA driver, such as 550.54.14")
+    add_machine(parser)
     parser.add_argument("--python", metavar="V", help="such as 3.11; default: any")
     parser.add_argument("--os", help="linux, windows, macos and the like; default: this machine's")
     parser.add_argument("--torch", metavar="SPEC", help='a version, a range or "latest"')

@@ -15,6 +15,7 @@ from torchproof._knowledge.names import conda_names, pypi_names
 from torchproof._model.cell import Cell
 from torchproof._model.config import Mirrors
 from torchproof._model.lock import CondaPin, Lock, Note, warning
+from torchproof._model.spelling import name_of
 from torchproof._resolve.conda import asks, demands
 from torchproof._resolve.conda.asks import projects_in
 from torchproof._resolve.conda.locker import CondaLocker, CondaSolution
@@ -24,7 +25,6 @@ from torchproof._resolve.demands import Demand, via_of
 from torchproof._resolve.problem import LockJob, Problem
 from torchproof._resolve.upgrade import holds, upgraded
 from torchproof._resolve.uv import UvLocker
-from torchproof._resolve.verify import name_of
 from torchproof._resolve.wheel_lock import WheelLocking
 from torchproof._resolve.wheel_upgrade import lock_wheels
 
@@ -49,7 +49,10 @@ def _lock(job: LockJob, mirrors: Mirrors, uv: UvLocker, index: Index) -> tuple[L
     records, provided = answer.records, projects_in(answer.records.values())
     wheels = Lock(job.cell)
     of_wheels: Sequence[Demand] = ()
-    if answer.for_pip:
+    provided = {
+        n: v for n, v in provided.items() if all(s.pin.name != n for s in job.needs.sources)
+    }
+    if answer.for_pip or job.needs.sources:
         rest = replace(job.needs, requirements=answer.for_pip, conda_requirements=())
         on_top = replace(job, needs=rest, locker=None, limits=False)
         wheels, of_wheels = lock_wheels(
@@ -81,6 +84,8 @@ def _lock(job: LockJob, mirrors: Mirrors, uv: UvLocker, index: Index) -> tuple[L
         omitted=(*answer.omitted, *wheels.omitted),
         via=tuple(sorted({*via_of(solved.demands, records), *wheels.via})),
         holds=wheels.holds,
+        sources=wheels.sources,
+        project=wheels.project,
     )
     return lock, solved
 
@@ -103,7 +108,9 @@ def _problem(job: LockJob) -> Problem:
     for pin in job.previous.conda_pins if job.previous else ():
         build = pin.filename.rsplit("-", 1)[1].removesuffix(".conda").removesuffix(".tar.bz2")
         preferred[pin.name] = f"{pin.version} {build}"
-    needs = replace(job.needs, conda_requirements=conda_requirements)
+    tools = (tool for source in job.needs.sources if source.pin.in_cell for tool in source.tools)
+    needs = replace(job.needs, requirements=(*job.needs.requirements, *tools)).spelled_out()
+    needs = replace(needs, conda_requirements=conda_requirements)
     return Problem(cell.python, cell.platform, needs, cell.variant, job.as_of, preferred)
 
 

@@ -1,0 +1,1 @@
+"""Fetches and builds packages that come as source: repositories, folders and archives."""

@@ -1,0 +1,90 @@
+"""Makes the cell that suits a machine into an environment to work in: choose, lock, fill, check."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from torchproof._errors import ExitCode, problem_if, worst
+from torchproof._lock.lock import store_for
+from torchproof._model.config import Config
+from torchproof._model.host import Environment, Host
+from torchproof._model.platform import host_platform
+from torchproof._model.result import FAILURES, ProbeResult
+from torchproof._pick.machine import find_hardware
+from torchproof._probing.host import detect_host
+from torchproof._probing.running import probe_variables, run_probes
+from torchproof._probing.selection import SCRIPT_SECONDS, select_probes
+from torchproof._probing.standalone.built_in import IMPORT, Probe
+from torchproof._sync.choosing import Chosen, choose
+from torchproof._sync.filling import Filling
+from torchproof._sync.target import read_marker
+
+_QUICK = (IMPORT, "numpy", "cublas-gemm")
+
+
+@dataclass(frozen=True)
+class SyncOptions:
+    target: Path
+    only: Sequence[str] = ()
+    gpus: Sequence[str] = ()
+    driver: str | None = None
+
+    @property
+    def root(self) -> Path:
+        return self.target.expanduser().resolve()
+
+
+@dataclass(frozen=True)
+class Synced:
+    chosen: Chosen
+    filling: Filling
+    checks: tuple[ProbeResult, ...]
+
+    @property
+    def exit_code(self) -> ExitCode:
+        outcomes = {check.outcome for check in self.checks}
+        unfinished = ExitCode.COULD_NOT_WORK if "error" in outcomes else ExitCode.OK
+        return worst(
+            [problem_if(outcomes.intersection(FAILURES) or self.chosen.lock.omitted), unfinished]
+        )
+
+
+def sync(config: Config, options: SyncOptions, tell: Callable[[Chosen], None]) -> Synced:
+    """`tell` hears of the choice before anything is downloaded."""
+    marker = read_marker(options.root)
+    hardware = find_hardware(options.gpus, options.driver, host_platform())
+    is_described = bool(options.gpus or options.driver)
+    with store_for(config).in_use():
+        chosen = choose(
+            config, options.only, [host_platform()], hardware, "" if is_described else marker.cell
+        )
+        tell(chosen)
+        # A login node's second `sync` must not build the extensions again, for no GPU.
+        gpus = list(hardware.gpus.values()) or ([] if is_described else marker.gpus)
+        filling = Filling(options.root, chosen.lock, store_for(config, gpus))
+        filling.fill()
+        host = detect_host()
+        probes = _quick_probes(chosen, on_its_gpu=bool(host.gpus) and not options.gpus)
+        return Synced(chosen, filling, _check(probes, filling.environment, host, config))
+
+
+def _quick_probes(chosen: Chosen, *, on_its_gpu: bool) -> tuple[Probe, ...]:
+    listed = chosen.plan.cells[chosen.lock.cell].probes
+    names = [name for name in _QUICK if listed is None or name in listed]
+    if IMPORT not in names:  # the config wants none of the probe's questions
+        return (Probe(IMPORT, "", False, ("python", "-c", "import torch"), SCRIPT_SECONDS),)
+    return select_probes([name for name in names if on_its_gpu or name != "cublas-gemm"], Path())
+
+
+def _check(
+    probes: Sequence[Probe], environment: Environment, host: Host, config: Config
+) -> tuple[ProbeResult, ...]:
+    variables = probe_variables(environment, scrub=True)
+    return run_probes(
+        probes,
+        environment,
+        host,
+        variables=variables,
+        timeout=config.probe_timeout,
+        private_paths=True,
+    )
