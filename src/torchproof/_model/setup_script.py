@@ -1,6 +1,7 @@
 """What a setup.py says, as far as that can be read without running it."""
 
 import ast
+import re
 import warnings
 from collections import Counter
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from msgspec import Struct
 class SetupScript(Struct, frozen=True):
     arguments: dict[str, Any] = {}  # of `setup()`, where the text settles them
     computed: frozenset[str] = frozenset()  # its other arguments
+    marked: bool = False  # a key such as ":os_name=='nt'" puts needs among the extras
     whole: bool = False  # there is one call, and it has no arguments but those
     imports: frozenset[str] = frozenset()  # top-level modules
     certain_imports: frozenset[str] = frozenset()  # outside any function, `if` or `try`
@@ -42,7 +44,7 @@ def _read(module: ast.Module) -> SetupScript:
         for node in nodes
         if isinstance(node, ast.Call) and ast.unparse(node.func).rpartition(".")[2] == "setup"
     ]
-    constants = _constants(module, nodes)
+    constants = _constants(module, nodes, calls[0]) if calls else {}
     arguments, computed = {}, set()
     for keyword in calls[0].keywords if calls else ():
         try:
@@ -54,7 +56,9 @@ def _read(module: ast.Module) -> SetupScript:
     # pbr takes the requirements from files of its own choosing.
     whole = len(calls) == 1 and "**" not in computed and "pbr" not in arguments
     imports, certain = frozenset(_modules(nodes)), frozenset(_modules(list(module.body)))
-    return SetupScript(arguments, frozenset(computed), whole, imports, certain)
+    texts = (node.value for node in nodes if isinstance(node, ast.Constant))
+    marked = any(isinstance(text, str) and re.match(r": *[(a-z]", text) for text in texts)
+    return SetupScript(arguments, frozenset(computed), marked, whole, imports, certain)
 
 
 def _modules(nodes: list[ast.AST]) -> Iterator[str]:
@@ -65,19 +69,8 @@ def _modules(nodes: list[ast.AST]) -> Iterator[str]:
             yield node.module.partition(".")[0]
 
 
-def _constants(module: ast.Module, nodes: list[ast.AST]) -> dict[str, ast.expr]:
+def _constants(module: ast.Module, nodes: list[ast.AST], call: ast.AST) -> dict[str, ast.expr]:
     """The names that are assigned once, at the top level, and that nothing could change."""
-    writes: Counter[str] = Counter()
-    for node in nodes:
-        match node:
-            case ast.Name(id=name, ctx=ast.Store() | ast.Del()) | ast.arg(arg=name):
-                writes[name] += 1
-            case (
-                ast.Attribute(value=owner) | ast.Subscript(value=owner, ctx=ast.Store() | ast.Del())
-            ):
-                writes.update(_names([owner]))  # as in `needs.append(...)`
-            case ast.Call(args=given):
-                writes.update(each.id for each in given if isinstance(each, ast.Name))
     assigned: dict[str, ast.expr] = {}
     for statement in module.body:
         match statement:
@@ -86,18 +79,22 @@ def _constants(module: ast.Module, nodes: list[ast.AST]) -> dict[str, ast.expr]:
                 | ast.AnnAssign(target=ast.Name(id=name), value=ast.expr() as value)
             ):
                 assigned[name] = value
-    stores = Counter(
-        n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)
-    )
+    names = [node for node in nodes if isinstance(node, ast.Name)]
+    stores = Counter(name.id for name in names if not isinstance(name.ctx, ast.Load))
+    once = {name: value for name, value in assigned.items() if stores[name] == 1}
+    # Any use but as a value of setup() or of another constant may change a list.
+    inside = {node for value in (call, *once.values()) for node in ast.walk(value)}
+    used = {name.id for name in names if isinstance(name.ctx, ast.Load) and name not in inside}
+    used |= {n.id for node in nodes if isinstance(node, ast.Attribute) for n in _names(node)}
+    for _ in once:  # and so may a use of what holds it
+        used |= {n.id for name in used & once.keys() for n in _names(once[name])}
     return {
-        name: value
-        for name, value in assigned.items()
-        if (stores if isinstance(value, ast.Constant) else writes)[name] == 1
+        n: value for n, value in once.items() if isinstance(value, ast.Constant) or n not in used
     }
 
 
-def _names(nodes: list[ast.expr]) -> list[str]:
-    return [name.id for node in nodes for name in ast.walk(node) if isinstance(name, ast.Name)]
+def _names(node: ast.AST) -> list[ast.Name]:
+    return [name for name in ast.walk(node) if isinstance(name, ast.Name)]
 
 
 def _value(node: ast.expr | None, constants: dict[str, ast.expr]) -> Any:

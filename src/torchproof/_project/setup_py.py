@@ -25,7 +25,7 @@ def read_setup_py(document: Document) -> bool:
         else {}
     )
     if not script.settles("install_requires") or (
-        document.extras and not script.settles("extras_require")
+        (document.extras or script.marked) and not script.settles("extras_require")
     ):
         return False
     python_hint(document, document.find("python_requires"), pythons)
