@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from torchproof._doctor.checks import absences, companions, copies, mixes
 from torchproof._doctor.checks.evidence import import_outcome, lacking, whereabouts
-from torchproof._doctor.checks.gpus import check_gpus
+from torchproof._doctor.checks.gpus import check_gpus, with_listed_build
 from torchproof._doctor.checks.host import Resources, check_host, read_resources
 from torchproof._doctor.commands import Assignments
 from torchproof._doctor.replay import Replay, replay_import
@@ -53,6 +53,7 @@ def examine(subject: Subject, resources: Resources) -> Examination:
     libraries = tuple(_cuda_libraries(subject, replay))
     remarks = [*_check(subject, replay), *check_host(subject, resources)]
     seen = [_tried(subject, each) for each in remarks if isinstance(each, Fault)]
+    seen = [with_listed_build(subject, each) for each in seen]
     if not subject.imported.error:
         findings = [*seen, *from_logs(subject, known=seen)]
     elif any(each.id in _STOP_IMPORT for each in seen):

@@ -8,9 +8,12 @@ import msgspec
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from torchproof._model.variant import Variant
 from torchproof._system.files import read_data
 
 TORCH_NAMES = ("torch", "pytorch")  # to pip, and to conda
+# From this torch on, companions are no longer tied to one release.
+_LOOSE_COMPANIONS = Version("2.11")
 
 
 class Companions(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
@@ -18,6 +21,8 @@ class Companions(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename
     parts_of_torch: tuple[str, ...]
     not_parts_of_torch: frozenset[str]
     needs_conda_build: frozenset[str]
+    variants_from: dict[str, str]
+    any_cuda_minor_from: dict[str, str]
     pairs: dict[str, dict[str, str]]
 
 
@@ -41,6 +46,25 @@ def torch_versions_for(package: str, version: str) -> tuple[str, ...]:
     """The torch releases that this release of `package` is recorded for, oldest first."""
     pairs = companions().pairs.get(canonicalize_name(package), {})
     return tuple(torch for torch, paired in pairs.items() if _same(paired, version))
+
+
+def made_for_another(package: str, version: str, torch: str) -> str | None:
+    """The torch that this release of `package` was made for, if it can't work with `torch`."""
+    own, made_for = Version(torch), list(map(Version, torch_versions_for(package, version)))
+    other_release = all(known.release[:2] != own.release[:2] for known in made_for)
+    if made_for and other_release and min(own, *made_for) < _LOOSE_COMPANIONS:
+        return str(made_for[0])
+    return None
+
+
+def variants_agree(package: str, version: str, own: Variant, torchs: Variant) -> bool:
+    """Whether this variant of a paired package works in full beside that variant of torch."""
+    release, rules = Version(version), companions()
+    if own == torchs or release < Version(rules.variants_from[package]):
+        return True
+    if not own.cuda or not torchs.cuda or release < Version(rules.any_cuda_minor_from[package]):
+        return False
+    return Version(own.cuda).major == Version(torchs.cuda).major
 
 
 def _same(known: str, given: str) -> bool:

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from torchproof._knowledge import hardware
+from torchproof._knowledge.listing import archs_caveat, listed_archs
 from torchproof._model.cell import Cell
 from torchproof._model.platform import Os, Platform
 from torchproof._model.variant import variant_of_cuda
@@ -23,6 +24,11 @@ class CudaBuild(Struct, frozen=True):
     cuda: str  # "12.1"
     os: Os
     archs: tuple[str, ...] = ()  # as torch lists them; empty where they are not known
+    listed: bool = False  # they come from build scripts, and no file of this build was read
+
+    @property
+    def caveat(self) -> str:
+        return archs_caveat(self.os) if self.listed else ""
 
 
 class GpuFit(Struct, frozen=True):
@@ -65,13 +71,20 @@ def inspected_build(torch: str, cuda: str, platform: Platform) -> CudaBuild:
     return CudaBuild(cuda, platform.os, tuple(archs.split()))
 
 
+def known_build(torch: str, cuda: str, platform: Platform) -> CudaBuild:
+    """The makers' wheel, with its inspected architectures, or else with those that are listed."""
+    inspected = inspected_build(torch, cuda, platform)
+    archs = () if inspected.archs else listed_archs(torch, variant_of_cuda(cuda), platform)
+    return CudaBuild(cuda, platform.os, archs, listed=True) if archs else inspected
+
+
 def build_of(cell: Cell) -> CudaBuild | None:
     """A cell's CUDA build, if any. conda-forge compiles for other architectures than wheels do."""
     if not cell.cuda:
         return None
     if cell.source == "conda-forge":
         return CudaBuild(cell.cuda, cell.os)
-    return inspected_build(cell.torch, cell.cuda, cell.platform)
+    return known_build(cell.torch, cell.cuda, cell.platform)
 
 
 def build_key(torch: str, cuda: str, platform: Platform) -> str:

@@ -244,6 +244,8 @@ def _accelerator(entry: Entry, build: CudaBuild | None, capability: str) -> Iter
 
 def _kernels(build: CudaBuild, capability: str, support: Support) -> Iterator[Objection]:
     cuda = build.cuda
+    if build.listed and support in ("kernels", "ptx"):
+        yield Objection(build.caveat, fatal=False)
     if support in ("unknown", "none") and hardware.is_jetson(capability):
         advice = "NVIDIA publishes its own builds for Jetson."
         yield Objection(f"it isn't known to run on a Jetson's GPU ({capability})", advice)
@@ -253,6 +255,7 @@ def _kernels(build: CudaBuild, capability: str, support: Support) -> Iterator[Ob
     elif support == "none":
         first = hardware.first_toolkit(capability)
         why = f", which needs CUDA {first}" if first and Version(cuda) < Version(first) else ""
+        why = why or (f" ({build.caveat})" if build.listed else "")
         yield Objection(f"no kernels for compute capability {capability}{why}", _OTHER_CUDA)
     elif support == "ptx":
         yield from _ptx_only(cuda, capability, gpu_fit(build, capability).ptx_driver)

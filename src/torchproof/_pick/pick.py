@@ -6,6 +6,7 @@ from msgspec import Struct
 from packaging.specifiers import SpecifierSet
 
 from torchproof._knowledge.hardware import is_older
+from torchproof._knowledge.suited import Gpus, offer, suited_builds
 from torchproof._model.cell import Cell, Source
 from torchproof._model.platform import Platform
 from torchproof._model.result import Evidence, strength
@@ -77,13 +78,27 @@ def pick(table: Table, machine: Machine) -> Picked:
     return Picked(tuple(choices), tuple(rejected))
 
 
+def listed_advice(machine: Machine) -> list[str]:
+    """The newest build beyond the table that should suit. The page's picker offers none."""
+    if not machine.capabilities or machine.source not in (None, "pytorch"):
+        return []
+    gpus = Gpus(machine.capabilities, machine.driver)
+    suited = suited_builds(machine.platform, machine.python, gpus)
+    best = next((b for b in suited if _is_asked_for(f"{b.torch}+{b.variant}", machine)), None)
+    return [offer(best)] if best else []
+
+
+def _is_asked_for(build: str, machine: Machine) -> bool:
+    # "2.1.2" asks for every variant, "2.1.2+cu121" for one.
+    return machine.torch is None or machine.torch.contains(build, prereleases=True)
+
+
 def _wanted(cell: Cell, machine: Machine) -> bool:
-    build = f"{cell.torch}+{cell.variant}"  # "2.1.2" asks for every variant, "2.1.2+cu121" for one
     return (
         cell.platform == machine.platform
         and machine.python in (None, cell.python)
         and machine.source in (None, cell.source)
-        and (machine.torch is None or machine.torch.contains(build, prereleases=True))
+        and _is_asked_for(f"{cell.torch}+{cell.variant}", machine)
     )
 
 

@@ -57,6 +57,8 @@ def unsuited_part(
     roots = {each.id for each in findings if each.blame == "environment" and not each.follows_from}
     if roots - _HARDWARE.keys() or not all(map(_may_use_gpu, failed)):
         return None
+    if build and build.listed:  # too weak a ground to excuse a failure on every other card
+        build = replace(build, archs=())
     fits = [gpu_fit(build, gpu.capability, host.driver) for gpu in host.gpus] if build else []
     parts = {_HARDWARE[id] for id in roots}
     parts |= {"gpu" if fit.kernels == "none" else "driver" for fit in fits if fit.runs is False}

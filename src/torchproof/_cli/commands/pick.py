@@ -16,7 +16,7 @@ from torchproof._model import spelling
 from torchproof._model.cell import Cell
 from torchproof._model.platform import host_platform
 from torchproof._pick.machine import Hardware, find_hardware
-from torchproof._pick.pick import Choice, Machine, Picked, Rejection, pick
+from torchproof._pick.pick import Choice, Machine, Picked, Rejection, listed_advice, pick
 from torchproof._pick.shipped import load_project, save_lock
 
 _MOST_ALTERNATIVES = 3
@@ -53,18 +53,19 @@ def execute(args: argparse.Namespace) -> ExitCode:
     machine, hardware = _machine(args)
     table, project = load_project(args.config)
     picked = pick(table, machine)
+    advice = [] if picked.choices else [*picked.advice, *listed_advice(machine)]
     path = command = None
     if args.output and picked.choices:
         path, command = save_lock(picked.choices[0].entry.cell, args.output, project)
     if args.json:
-        print_json(_as_json(picked) | ({"lock": path} if path else {}))
+        print_json(_as_json(picked, advice) | ({"lock": path} if path else {}))
     else:
         parts = [" + ".join(hardware.gpus) or "no GPU", str(machine.platform)]
         parts += [f"driver {machine.driver}"] if machine.driver else []
         origin = "the project's" if project else "built in"
         print(printable(f"Machine: {', '.join(parts)}"))
         print(f"Table: {origin}; latest run: {table.updated or 'none yet'}\n")
-        print(printable(format_picked(picked, command)))
+        print(printable(format_picked(picked, command, advice)))
     return ExitCode.OK if picked.choices else ExitCode.PROBLEM_FOUND
 
 
@@ -88,7 +89,7 @@ def _machine(args: argparse.Namespace) -> tuple[Machine, Hardware]:
     return machine, hardware
 
 
-def _as_json(picked: Picked) -> dict[str, Any]:
+def _as_json(picked: Picked, advice: Sequence[str]) -> dict[str, Any]:
     choices = [
         {
             **choice.entry.cell.describe(),
@@ -100,13 +101,13 @@ def _as_json(picked: Picked) -> dict[str, Any]:
         for choice in picked.choices
     ]
     rejected = [{"id": each.entry.id, "reason": each.objection.text} for each in picked.rejected]
-    return {"choices": choices, "rejected": rejected, "advice": picked.advice}
+    return {"choices": choices, "rejected": rejected, "advice": advice}
 
 
-def format_picked(picked: Picked, lock_command: str | None) -> str:
+def format_picked(picked: Picked, lock_command: str | None, advice: Sequence[str] = ()) -> str:
     if not picked.choices:
         reasons = _block("Why not", _reasons(picked.rejected))
-        return "\n\n".join(["No build fits.", *reasons, *_block("Advice", picked.advice)])
+        return "\n\n".join(["No build fits.", *reasons, *_block("Advice", advice)])
     best = picked.choices[0]
     lines = [
         f"Best: {_describe(best.entry.cell)}",

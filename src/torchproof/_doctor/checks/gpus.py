@@ -13,10 +13,12 @@ from torchproof._doctor.commands import Assignments
 from torchproof._doctor.rules import DriverError, rules
 from torchproof._doctor.subject import Fault, Remark, Subject
 from torchproof._knowledge import hardware
+from torchproof._knowledge.companions import paired_packages
 from torchproof._knowledge.faults import finding, without_cuda
 from torchproof._knowledge.gpu_fit import CudaBuild, archs_in, gpu_fit, inspected_build
+from torchproof._knowledge.suited import MISFITS, Gpus, listed_remedy
 from torchproof._model.host import Gpu
-from torchproof._model.result import FAILURES
+from torchproof._model.result import FAILURES, Finding
 from torchproof._probing.host import misnamed_gpu
 from torchproof._probing.standalone.built_in import LIBRARIES
 from torchproof._system.shell import command_line
@@ -45,6 +47,18 @@ def check_gpus(subject: Subject) -> Iterator[Remark]:
                 f"The GPUs are of different models ({_cards(subject)}). A job across them runs "
                 "at the pace of the slowest; if it hangs, try NCCL_P2P_DISABLE=1."
             )
+
+
+def with_listed_build(subject: Subject, found: Finding) -> Finding:
+    """Names a build that mends a misfit. conda's torch is not replaced with a wheel."""
+    host, torch = subject.host, subject.torch
+    capabilities = tuple(_capability(gpu) or "" for gpu in host.gpus)
+    if found.id not in MISFITS or not torch or torch.manager != "pip" or not capabilities:
+        return found
+    paired = [name for name in paired_packages() if subject.inventory.named(name)]
+    gpus, python = Gpus(capabilities, host.driver), subject.interpreter.minor
+    listed = listed_remedy(host.platform, python, gpus, subject.torch_release, paired)
+    return replace(found, remedy=f"{found.remedy} {listed}".strip())
 
 
 def _check_visible(subject: Subject) -> Iterator[Remark]:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from torchproof._explain.logs.cleaning import clean_pieces, decode
 from torchproof._explain.logs.facts import Described, Facts
-from torchproof._explain.logs.joins import joined_findings, with_commands
+from torchproof._explain.logs.joins import joined_findings, with_commands, with_listed_variants
 from torchproof._explain.logs.rules import Relation, relations, rules
 from torchproof._explain.logs.scanning import Scanner, Sighting
 from torchproof._knowledge.faults import finding, kinds
@@ -32,7 +32,7 @@ def _explain(texts: Iterable[str]) -> tuple[Described, tuple[Finding, ...]]:
     for piece, following in pairwise(chain(clean_pieces(texts), [None])):
         facts.read(scanner.feed(piece or "", last=following is None))
     findings = causes(scanner.sightings(), joined_findings(facts, scanner.marks))
-    return facts.described(), with_commands(findings, facts)
+    return facts.described(), with_commands(with_listed_variants(findings, facts), facts)
 
 
 def causes(sightings: Sequence[Sighting], joined: Sequence[Finding]) -> tuple[Finding, ...]:

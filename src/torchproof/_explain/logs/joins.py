@@ -11,25 +11,24 @@ from packaging.version import InvalidVersion, Version
 
 from torchproof._explain.logs.facts import Facts
 from torchproof._knowledge import hardware
-from torchproof._knowledge.companions import companion_version, paired_packages, torch_versions_for
+from torchproof._knowledge.companions import companion_version, made_for_another, paired_packages
 from torchproof._knowledge.faults import finding, without_cuda
-from torchproof._knowledge.gpu_fit import CudaBuild, gpu_fit, inspected_build
+from torchproof._knowledge.gpu_fit import CudaBuild, gpu_fit, known_build
 from torchproof._knowledge.limits import numpy_limit
+from torchproof._knowledge.listing import listed_builds, python_ranges
+from torchproof._knowledge.suited import MISFITS, Gpus, listed_remedy
 from torchproof._model.config import PYTORCH_INDEX
 from torchproof._model.platform import Os, Platform
 from torchproof._model.result import Finding
 from torchproof._model.variant import CPU, variant_in_tag
 from torchproof._system.shell import command_line, quoted
 
-# From this torch on, companions are no longer tied to one release.
-_LOOSE_COMPANIONS = Version("2.11")
 # The plain Linux wheels of these releases are built with CUDA 10.2 (their torch/version.py).
 _PLAIN_CUDA_10 = (Version("1.5"), Version("1.13"))
 _FIRST_TAGGED = Version("1.9")
 _FIRST_CUDA_11 = Version("1.7")
 _IF_ONE_MACHINE = "This holds if the GPU and the build that the text names are used together."
 _IF_THE_WHEEL = "This holds for the Linux wheel, which the text doesn't rule in or out."
-_PICK_HELPS = ("gpu-arch-unsupported", "driver-too-old", "cpu-only-build")
 
 
 def joined_findings(facts: Facts, marks: Mapping[str, str]) -> list[Finding]:
@@ -53,7 +52,42 @@ def with_commands(findings: Sequence[Finding], facts: Facts) -> tuple[Finding, .
         return tuple(findings)
     words += [command_line([f"--{n}", value]) for n in ("driver", "os") if (value := facts.one(n))]
     command = " ".join(["torchproof pick", *words])
-    return tuple(replace(f, command=command) if f.id in _PICK_HELPS else f for f in findings)
+    return tuple(
+        replace(f, command=command, remedy=f"{f.remedy} {_listed_remedy(facts)}".strip())
+        if f.id in MISFITS
+        else f
+        for f in findings
+    )
+
+
+def _listed_remedy(facts: Facts) -> str:
+    if "torch" in facts.all("conda_built"):
+        return ""
+    capabilities = tuple(hardware.known_gpus()[gpu] for gpu in facts.all("gpu"))
+    python = ".".join((facts.one("python") or "").split(".")[:2]) or None
+    paired = [name for name in paired_packages() if facts.all(name)]
+    torch, gpus = _release(facts, "torch"), Gpus(capabilities, facts.one("driver"))
+    remedy = listed_remedy(_platform(facts), python, gpus, str(torch or ""), paired)
+    return f"{remedy} That is for Linux." if remedy and not facts.one("os") else remedy
+
+
+def with_listed_variants(findings: Sequence[Finding], facts: Facts) -> list[Finding]:
+    """Where a pin such as +cu118 found no wheel, what the index lists of that release."""
+    torch = _release(facts, "torch")
+    asked = variant_in_tag(str(torch))
+    builds = listed_builds(_platform(facts), torch=str(torch)) if asked else ()
+    if not builds:
+        return list(findings)
+    if own := next((build for build in builds if build.variant == asked), None):
+        listed = f"has torch {torch} for Python {python_ranges(own.pythons)}"
+    else:
+        variants = ", ".join(str(build.variant) for build in builds)
+        listed = f"has no {asked} build of torch {builds[0].torch}, only {variants}"
+    said = f"For {_platform(facts)}, the index's listing of {builds[0].date} {listed}."
+    return [
+        replace(f, remedy=f"{f.remedy} {said}") if f.id == "no-matching-wheel" else f
+        for f in findings
+    ]
 
 
 def _release(facts: Facts, package: str) -> Version | None:
@@ -116,10 +150,12 @@ def _architecture(facts: Facts, marks: Mapping[str, str]) -> Iterator[Finding]:
         # From 1.9 a wheel names its variant, so a bare version is likely some other build.
         is_wheel = bool(torch and torch.local) or "torch" in facts.all("pypi_built")
         likely = is_wheel or (torch and torch < _FIRST_TAGGED)
-        if not symptom and not (likely and unfit == gpus):
+        is_borrowed = build.listed and build.os == "windows"  # the Linux build's architectures
+        if not symptom and (is_borrowed or not (likely and unfit == gpus)):
             return
         summary = f"torch {torch} for CUDA {cuda} {lacks}. {fails}"
-        evidence.append(f"that wheel was inspected, and has {' '.join(build.archs)}")
+        how = "should have" if build.listed else "was inspected, and has"
+        evidence += filter(None, [f"that wheel {how} {' '.join(build.archs)}", build.caveat])
         summary += "" if is_wheel and facts.one("os") else f" {_IF_THE_WHEEL}"
     evidence.append(f"{gpu} has compute capability {capability}")
     yield finding("gpu-arch-unsupported", [*filter(None, [symptom]), *evidence], summary=summary)
@@ -131,9 +167,12 @@ def _cuda_build(facts: Facts, cuda: str) -> CudaBuild:
     own_build = torch and torch.local and not variant_in_tag(str(torch))
     if not torch or own_build or "torch" in facts.all("conda_built"):
         return CudaBuild(cuda, os)
+    return known_build(torch.public, cuda, _platform(facts))
+
+
+def _platform(facts: Facts) -> Platform:
     jetson = any(hardware.is_jetson(hardware.known_gpus()[gpu]) for gpu in facts.all("gpu"))
-    arch = facts.one("arch") or ("aarch64" if jetson else "x86_64")
-    return inspected_build(torch.public, cuda, Platform(os, arch))
+    return Platform(_os(facts), facts.one("arch") or ("aarch64" if jetson else "x86_64"))
 
 
 def _driver(facts: Facts) -> Iterator[Finding]:
@@ -199,10 +238,8 @@ def _companions(facts: Facts) -> Iterator[Finding]:
 
 
 def _mismatch(torch: Version, package: str, version: Version) -> str | None:
-    made_for = [Version(known) for known in torch_versions_for(package, str(version))]
-    other_release = all(known.release[:2] != torch.release[:2] for known in made_for)
-    if made_for and other_release and min(torch, *made_for) < _LOOSE_COMPANIONS:
-        return f"torch {made_for[0]}"
+    if made_for := made_for_another(package, str(version), str(torch)):
+        return f"torch {made_for}"
     variants = {variant_in_tag(str(each)) for each in (torch, version)}
     return f"a {version.local} build" if len(variants) == 2 and all(variants) else None
 
