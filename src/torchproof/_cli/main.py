@@ -24,6 +24,7 @@ COMMANDS = {
     "diff": "compare two runs",
     "pick": "find the best builds for a machine",
     "doctor": "find out what is wrong with an existing environment",
+    "audit": "find what a uv.lock, poetry.lock or pylock.toml will install that won't work",
     "explain": "find the causes in a log, or why a checkpoint won't load",
     "bisect": "find the first torch release or date at which a command breaks",
     "probe-kit": "write one file that runs the probes on a host with no network",

@@ -42,15 +42,17 @@ def error_lines(details: Mapping[str, Any]) -> list[str]:
     return [f"{count:{width}} x {text}" for count, text in counts] + totals
 
 
-def print_findings(findings: Sequence[Finding]) -> None:
+def print_findings(findings: Sequence[Finding], first: int = 1, add: str = "") -> None:
+    # `add` is text for a file, which is part of the remedy.
     width = min(max(shutil.get_terminal_size((_WIDEST, 0)).columns, 40), _WIDEST)
-    for number, finding in enumerate(findings, start=1):
+    for number, finding in enumerate(findings, start=first):
         cause = f"follows from {finding.follows_from}" if finding.follows_from else ""
         lines = [
             f"{number}. {finding.id} ({cause or f'blame: {finding.blame}'})",
             *_wrap(finding.summary, width, _INDENT),
             *_labelled("Evidence:", finding.evidence.splitlines()),
             *_labelled("Remedy:", _wrap(finding.remedy, width - len(_INDENT) - _LABEL_WIDTH)),
+            *(line.rstrip() for line in _labelled("Lines:", add.splitlines())),
             *_labelled("Run:", finding.command.splitlines()),
         ]
         print(printable("\n".join(lines)), end="\n\n")

@@ -12,8 +12,6 @@ from torchproof._model.variant import Variant
 from torchproof._system.files import read_data
 
 TORCH_NAMES = ("torch", "pytorch")  # to pip, and to conda
-# From this torch on, companions are no longer tied to one release.
-_LOOSE_COMPANIONS = Version("2.11")
 
 
 class Companions(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
@@ -21,6 +19,7 @@ class Companions(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename
     parts_of_torch: tuple[str, ...]
     not_parts_of_torch: frozenset[str]
     needs_conda_build: frozenset[str]
+    stable_from: dict[str, str]
     variants_from: dict[str, str]
     any_cuda_minor_from: dict[str, str]
     pairs: dict[str, dict[str, str]]
@@ -50,11 +49,12 @@ def torch_versions_for(package: str, version: str) -> tuple[str, ...]:
 
 def made_for_another(package: str, version: str, torch: str) -> str | None:
     """The torch that this release of `package` was made for, if it can't work with `torch`."""
-    own, made_for = Version(torch), list(map(Version, torch_versions_for(package, version)))
-    other_release = all(known.release[:2] != own.release[:2] for known in made_for)
-    if made_for and other_release and min(own, *made_for) < _LOOSE_COMPANIONS:
-        return str(made_for[0])
-    return None
+    own, made_for = Version(torch), torch_versions_for(package, version)
+    if not made_for or any(Version(known).release[:2] == own.release[:2] for known in made_for):
+        return None
+    stable = companions().stable_from[package]
+    oldest = Version(torch_versions_for(package, stable)[0])
+    return None if Version(version) >= Version(stable) and own >= oldest else made_for[0]
 
 
 def variants_agree(package: str, version: str, own: Variant, torchs: Variant) -> bool:

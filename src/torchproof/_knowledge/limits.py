@@ -23,6 +23,7 @@ class Limit(msgspec.Struct, frozen=True):
     sources: tuple[Source, ...] = ()
     required: bool = False  # the package is added, not only bounded
     only_with: str = ""  # holds only where this package is locked too
+    or_else: str = ""  # a package that serves in place of a required one
 
     @property
     def requirement(self) -> str:

@@ -60,9 +60,15 @@ class ListedBuild(Struct, frozen=True):
         said = [f"listed on {self.date}, and not tested"]
         if self.summarised:
             said.append("its Pythons are known only for all platforms together")
-        if self.archs:
-            said.append(archs_caveat(self.platform.os))
+        if self.archs and self.platform.os == "windows":
+            said.append("its GPU architectures are taken from the Linux build")
         return said
+
+    def companion_caveats(self, names: Iterable[str]) -> list[str]:
+        unlisted = (name for name in names if not self.companions[name].listed)
+        return [
+            f"{name} {self.companions[name].version} is newer than the listing" for name in unlisted
+        ]
 
 
 @cache

@@ -41,13 +41,14 @@ def suited_builds(
     gpus: Gpus,
     companions: Collection[str] = (),
     near: str | None = None,
+    only: str | None = None,
 ) -> Iterator[ListedBuild]:
     """The CUDA builds that suit and have those companions, the best of each release first.
 
-    The newest release comes first, or else the one nearest to `near`.
+    The newest release comes first, or else the one nearest to `near`. `only` keeps to one.
     """
     releases = defaultdict(list)
-    for build in listed_builds(platform, python):
+    for build in listed_builds(platform, python, only):
         if build.variant.cuda and build.companions.keys() >= set(companions):
             releases[build.torch].append(build)
     for torch in nearest_first(releases, near) if near else releases:
@@ -106,11 +107,12 @@ def listed_remedy(
 
 def offer(build: ListedBuild, companions: Collection[str] = ()) -> str:
     command = command_line(["pip", "install", *install_words(build, companions)], build.platform.os)
+    caveats = [*build.caveats, *build.companion_caveats(companions)]
     return (
         f"The PyTorch index has torch {build.torch} for {build.variant.label}, which should suit "
-        f"({'; '.join(build.caveats)}): `{command}`."
+        f"({'; '.join(caveats)}): `{command}`."
     )
 
 
 def after_listing() -> str:
-    return f"Its builds after {newest_listed()} are not known here."
+    return f"The PyTorch index's builds after {newest_listed()} are not known here."

@@ -1,0 +1,1 @@
+"""Finds what another tool's lock will install that won't work."""

@@ -1,0 +1,1 @@
+"""Reads the locks of other tools: uv.lock, poetry.lock and pylock.toml."""
