@@ -201,3 +201,10 @@ def test_a_cell_whose_python_is_gone_still_has_its_logs_read(env):
     environment.python.unlink()
     failed = ProbeResult("numpy", "fail", 1, "RuntimeError: Numpy is not available")
     assert [finding.id for finding in diagnose(environment, HOST, [failed], {})] == ["numpy-abi"]
+
+
+def test_a_misfit_names_a_listed_build_that_suits(env, tmp_path):
+    env.add(torch(archs="sm_70"))
+    remedy = env.only("gpu-arch-unsupported", **machine(tmp_path, H100)).remedy
+    assert "pip install torch==2.0.1+cu118" in remedy
+    assert "not tested" in remedy

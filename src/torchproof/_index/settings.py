@@ -62,7 +62,7 @@ def pypi_urls(mirrors: Mirrors) -> tuple[str, ...]:
         *learn(f"{env.get('UV_INDEX', '')} {env.get('UV_EXTRA_INDEX_URL', '')}").split(),
         *(entry["url"] for entry in named if "url" in entry and not entry.get("default")),
         *uv.get("extra-index-url", []),
-        next(filter(None, defaults), None) or _public_index(),
+        next(filter(None, defaults), None) or public_index(),
         *filterfalse(_is_missing_folder, learn(pip.get("extra-index-url", "")).split()),
     ]
     return tuple(dict.fromkeys(_as_url(url) for url in urls))
@@ -92,7 +92,7 @@ def local_path(url: str) -> Path | None:
     return Path(url2pathname(parts.path)) if parts.scheme == "file" else None
 
 
-def _public_index() -> str:
+def public_index() -> str:
     from pypi_simple import PYPI_SIMPLE_ENDPOINT  # slow to import, and often not needed
 
     return PYPI_SIMPLE_ENDPOINT

@@ -17,6 +17,8 @@ from torchproof._model.config import Config, Mirrors, Request
 from torchproof._project.conda_files import is_conda_list, read_conda_list, read_environment
 from torchproof._project.document import Document, expanded, without_paths
 from torchproof._project.entries import Line, Project, Role
+from torchproof._project.foreign.formats import lock_in
+from torchproof._project.foreign.pins import add_pins
 from torchproof._project.pip_files import read_requirements
 from torchproof._project.poetry import read_pipfile, read_poetry
 from torchproof._project.pyproject import read_pyproject
@@ -33,12 +35,13 @@ MAX_LINE_LENGTH = 20_000
 
 _FORMATS = (
     "torchproof reads requirements files, pyproject.toml, setup.cfg, setup.py, Pipfile, "
-    "environment.yml, and the output of `conda list` or `pip freeze`."
+    "environment.yml, uv.lock, poetry.lock, pylock.toml, and the output of `conda list` or "
+    "`pip freeze`."
 )
 _REFUSED = (
     (
         r"(?m)^\[\[packages?\]\]|\"_meta\"\s*:|^package:\s*$",
-        "this is another tool's lock",
+        "this is another tool's lock, of a kind that torchproof doesn't read",
         "Give the file that it was made from, or export it as a requirements file.",
     ),
     (
@@ -136,11 +139,12 @@ class _Reader:
                 raise InputError(cause, where=path, remedy="Merge some of them.")
             self._seen[key] = True
             self._open.append(path)
-            text = _checked_text(path)
+            lock = lock_in(path)
+            text = lock.text if lock else _checked_text(path)
             document = Document(
                 path, self._label(path), text, self.project, self, role, extras, whole
             )
-            self._seen[key] = _read_document(document)
+            self._seen[key] = add_pins(document, lock) if lock else _read_document(document)
             self._open.pop()
         return self._seen[key]
 

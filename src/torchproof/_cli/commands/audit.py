@@ -70,7 +70,9 @@ def _print_text(result: Audit) -> None:
     remarks += [f"Not checked: {text}." for text in result.not_checked]
     for remark in remarks:
         print(textwrap.fill(printable(remark), 100, subsequent_indent="  ", break_on_hyphens=False))
-    if result.examined or result.findings:
+    if not result.complete and not result.findings:
+        print("This is no pass. Run it again where the wheels can be read.")
+    elif result.examined or result.findings:
         found_here = counted(len(result.findings), "fault") if result.findings else "No fault"
         print(f"{found_here} found. Nothing was installed or run.")
 

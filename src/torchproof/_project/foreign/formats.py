@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from torchproof._errors import InputError
-from torchproof._project.foreign.lock import ForeignLock
+from torchproof._project.foreign.lock import PYTHONS, ForeignLock
 from torchproof._project.foreign.poetry import read_poetry_lock
 from torchproof._project.foreign.pylock import read_pylock
 from torchproof._project.foreign.source import ENTRY, Source, parse_toml
@@ -15,7 +15,10 @@ from torchproof._system.files import read_text
 
 # A lock lists every wheel of every package, so it outgrows the limits on written files.
 MAX_LOCK_BYTES = 64 * 2**20
-_STARTS_AS_LOCK = re.compile(r"""(?m)^[ \t]*["']?(?:lock-version["']?\s*=|package["']?\s*=\s*\[)""")
+# The second pair of keys is uv's, for a lock whose entries are inline tables.
+_STARTS_AS_LOCK = re.compile(
+    r"(?m)^[ \t]*lock-version\s*=|^version = \d+\n(?:revision = \d+\n)?requires-python ="
+)
 
 
 def lock_in(path: Path) -> ForeignLock | None:
@@ -25,7 +28,11 @@ def lock_in(path: Path) -> ForeignLock | None:
         return None
     table = parse_toml(path, text)
     reader = _reader_of(table)
-    return reader(Source(path, text, table)) if reader else None
+    lock = reader(Source(path, text, table)) if reader else None
+    if lock and not lock.targets:
+        cause = "this lock is for no Python and platform that torchproof knows"
+        raise InputError(cause, where=path, remedy=f"It takes CPython {PYTHONS[0]} or newer.")
+    return lock
 
 
 def read_foreign_lock(path: Path) -> ForeignLock:

@@ -40,6 +40,7 @@ class Package:
     index: str = ""  # where the lock names one
     address: str = ""  # of a repository, folder or single file, as pip takes it
     needs: dict[str, list["Need"]] = field(default_factory=dict)  # by extra, and under MAIN
+    is_editable: bool = False
     is_installed: bool = True  # False for a folder that only has requirements
 
     def __str__(self) -> str:
@@ -59,6 +60,7 @@ class Need(Struct, frozen=True):
 @dataclass
 class ForeignLock:
     path: Path
+    text: str
     tool: Tool
     requires_python: str
     packages: list[Package]

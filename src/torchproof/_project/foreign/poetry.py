@@ -51,6 +51,7 @@ class _Entry(Struct):
     name: str
     version: str
     optional: bool = False
+    develop: bool = False
     groups: list[str] | None = None
     markers: str | dict[str, str] = ""  # by group, where they differ
     files: list[_File] = []
@@ -102,6 +103,7 @@ def read_poetry_lock(source: Source) -> ForeignLock:
     for package, entry in entries.items():
         own = [f for f in older_files.get(canonicalize_name(package.name), []) if _is_of(f, entry)]
         _locate(package, entry.source, entry.files or own)
+        package.is_editable = entry.develop
     has_markers = all(entry.groups is not None for entry in content.package)
     sets = _marked(entries) if has_markers else _Graph(source, entries).sets(settings, content)
     for name in content.extras:
@@ -109,6 +111,7 @@ def read_poetry_lock(source: Source) -> ForeignLock:
     optional = {set_key("group", name) for name, group in settings.group.items() if group.optional}
     return ForeignLock(
         source.path,
+        source.text,
         "poetry",
         source.pythons(from_poetry(content.metadata.python_versions)),
         list(entries),

@@ -20,6 +20,7 @@ class _Place(Struct, rename="kebab"):
     path: str = ""
     subdirectory: str = ""
     hashes: dict[str, str] = {}
+    editable: bool = False
     type: str = "git"
     commit_id: str = ""
 
@@ -57,6 +58,7 @@ def read_pylock(source: Source) -> ForeignLock:
     options += [set_key("group", name) for name in content.dependency_groups]
     return ForeignLock(
         source.path,
+        source.text,
         "pylock",
         source.pythons(content.requires_python),
         [need.package for need in needs],
@@ -75,6 +77,7 @@ def _locate(source: Source, package: Package, entry: _Entry) -> None:
         package.address = with_subdirectory(f"{repository}@{vcs.commit_id}", vcs.subdirectory)
     elif folder := entry.directory:
         package.address = "/".join(filter(None, [folder.path or ".", folder.subdirectory]))
+        package.is_editable = folder.editable
     elif archive := entry.archive:
         package.address = with_subdirectory(archive.url or archive.path, archive.subdirectory)
     elif not package.files:

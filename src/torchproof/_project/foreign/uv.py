@@ -99,6 +99,7 @@ def read_uv(source: Source) -> ForeignLock:
     ]
     return ForeignLock(
         source.path,
+        source.text,
         "uv",
         source.pythons(content.requires_python),
         list(graph.entries),
@@ -170,7 +171,7 @@ def _locate(source: Source, package: Package, entry: _Entry) -> None:
         )
         for file in filter(None, [*entry.wheels, entry.sdist])
     )
-    package.is_installed = not origin.virtual
+    package.is_editable, package.is_installed = bool(origin.editable), not origin.virtual
 
 
 def _default_groups(source: Source, groups: list[str]) -> frozenset[str]:
