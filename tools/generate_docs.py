@@ -11,7 +11,7 @@ from torchproof._knowledge.faults import kinds
 from torchproof._knowledge.limits import all_limits
 from torchproof._model.table import Entry
 from torchproof._pick.shipped import shipped_table
-from torchproof._probing.standalone.built_in import BUILT_IN, NEEDS, BuiltIn
+from torchproof._probing.standalone.built_in import BUILT_IN, NEEDS, PACKAGES, BuiltIn
 from torchproof._report import legend
 from torchproof._system import process
 
@@ -44,9 +44,8 @@ def _faults() -> str:
 def _probes() -> str:
     def needs(probe: BuiltIn) -> str:
         gpus = "a GPU" if probe.needs_gpu else ""
-        return ", ".join(
-            filter(None, (NEEDS.get(probe.needs), gpus, "on request" * probe.on_request))
-        )
+        chosen = "requirements" if probe is BUILT_IN[PACKAGES] else "on request" * probe.on_request
+        return ", ".join(filter(None, (NEEDS.get(probe.needs), gpus, chosen)))
 
     rows = ((f"`{name}`", needs(p), p.checks, f"{p.timeout:g} s") for name, p in BUILT_IN.items())
     return _table(("probe", "needs", "checks", "time limit"), rows)

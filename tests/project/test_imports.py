@@ -117,3 +117,30 @@ def test_only_a_listed_module_has_a_project(tmp_path):
     assert project_of("utils") is project_of("google.cloud") is None
     (found,) = survey(tmp_path, {"app.py": "from google import protobuf"}).found
     assert found.project == "protobuf"
+
+
+def test_how_surely_each_file_runs(tmp_path):
+    expected = {
+        "go.py": ("import pkg.a, vendor.lib\nfrom flat import b\ndef f(): import late", "program"),
+        "tools/train.py": ("", "program"),
+        "pkg/__init__.py": ("from . import c", "imported"),
+        "pkg/a.py": ("from .sub.d import x", "imported"),
+        "pkg/c.py": ("try:\n  from . import other\nexcept ImportError:\n  pass", "imported"),
+        "pkg/sub/d.py": ("", "imported"),
+        "flat/b.py": ("", "imported"),
+        "vendor/lib.py": ("", "imported"),
+        "pkg/other.py": ("", "library"),
+        "pkg/convert.py": ("if __name__ == '__main__':\n  pass", "none"),
+        "flat/late.py": ("", "none"),
+        "gradio_demo.py": ("", "none"),
+        "tests/main.py": ("", "none"),
+        "server/app.py": ("", "none"),
+    }
+    files = {name: f"import numpy\n{text}" for name, (text, _) in expected.items()}
+    found = survey(tmp_path, files | {"server/requirements.txt": "flask"}).found
+    assert {one.file: one.reach for one in found} == {n: r for n, (_, r) in expected.items()}
+
+
+def test_an_extension_that_the_project_compiles_is_its_own(tmp_path):
+    files = {"app.py": "import chamfer, other", "ops/setup.py": "CUDAExtension(name='chamfer')"}
+    assert [found.module for found in survey(tmp_path, files).found] == ["other"]

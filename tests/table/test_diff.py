@@ -45,6 +45,12 @@ def test_a_built_in_probes_first_verdict_is_a_failure_and_no_regression():
     assert regressions(old, run(2, result(NEW, probe(), FAIL))) == {NEW.cell.id}
 
 
+def test_the_first_look_at_packages_is_no_regression_under_a_new_lock_either():
+    failed = run(3, result(NEW, probe(), probe("packages", "fail")))
+    assert regressions([run(1, result(OLD, probe()))], failed) == set()
+    assert regressions([run(2, result(OLD, probe(), probe("packages")))], failed) == {NEW.cell.id}
+
+
 def test_a_regression_names_the_probe_and_the_packages():
     [change] = compare([run(1, result(OLD, PASS))], run(2, result(NEW, FAIL)))
     assert [(each.name, each.old, each.new) for each in change.probes] == [

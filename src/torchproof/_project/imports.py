@@ -4,27 +4,16 @@ import ast
 import re
 import warnings
 from collections.abc import Iterable
-from itertools import pairwise
 from pathlib import Path, PurePosixPath
-from typing import Literal
 
 import msgspec
 
 from torchproof._knowledge.modules import is_standard, project_of
-from torchproof._project.source_code import SourceCode, Statement
+from torchproof._project.layout import Layout, Reach, Role, role_of
+from torchproof._project.source_code import SourceCode
 from torchproof._system.files import MAX_TEXT_BYTES, relative
 
-Role = Literal["code", "test", "aside"]
-
-_TEST = re.compile(r"(^|/)((unit_?)?tests?/|(test_[^/]*|[^/]*_test|tests?|conftest)\.py$)")
-# What the project's environment need not run: it is built apart, is someone else's, or is unused.
-_ASIDE = re.compile(
-    r"(^|/)((docs?|examples?|tutorials?|notebooks?|benchmarks?|build|dist|site-packages|node_modules"
-    r"|_?vendor(ed)?|(third|3rd)[-_]?party|extern(als?)?|contrib|legacy|deprecated|archived?|old"
-    r"|\.[^./][^/]*)/|(setup|noxfile|versioneer|hatch_build)\.py$)",
-    re.IGNORECASE,
-)
-_MODULES = (".py", ".pyx", ".so", ".pyd")
+_EXTENSION = re.compile(rb"""Extension\(\s*(?:name\s*=\s*)?["'](\w+)""")
 
 
 class Import(msgspec.Struct, frozen=True):
@@ -37,6 +26,8 @@ class Import(msgspec.Struct, frozen=True):
     optional: bool  # under a `try` or an `if`
     lazy: bool  # inside a function
     role: Role
+    at_once: tuple[str, ...]  # of `names`, those that are needed as soon as the import has run
+    reach: Reach
 
     @property
     def project(self) -> str | None:
@@ -51,29 +42,30 @@ class Imports(msgspec.Struct, frozen=True):
 
 def find_imports(folder: Path, paths: Iterable[Path]) -> Imports:
     """What the Python files among `paths` import from outside themselves and Python."""
-    files = {PurePosixPath(relative(p, folder)): p for p in paths if p.suffix in _MODULES}
-    read = {name: _parse(path) for name, path in sorted(files.items()) if path.suffix == ".py"}
-    patched = tuple(f"{name}." for code in read.values() if code for name in code.patched)
-    layout = _Layout(files)
+    files = {PurePosixPath(relative(path, folder)): path for path in paths}
+    parsed = {name: _parse(path) for name, path in sorted(files.items()) if path.suffix == ".py"}
+    read = {file: code for file, code in parsed.items() if code}
+    scripts = (files[file].read_bytes() for file in read if file.name == "setup.py")
+    layout = Layout(files, (name.decode() for s in scripts for name in _EXTENSION.findall(s)))
+    reaches = layout.reaches(read)
+    patched = tuple(f"{name}." for code in read.values() for name in code.patched)
     found = [
         Import(
-            statement.module,
+            each.module,
             str(file),
-            statement.line,
-            {
-                name: at
-                for name, at in statement.names.items()
-                if not f"{name}.".startswith(patched)
-            },
-            statement.optional or f"{statement.module}.".startswith(patched),
-            statement.lazy,
-            _role(file),
+            each.line,
+            {name: at for name, at in each.names.items() if not f"{name}.".startswith(patched)},
+            each.optional or f"{each.module}.".startswith(patched),
+            each.lazy,
+            role_of(file),
+            tuple(sorted(each.at_once)),
+            reaches.get(file, "none"),
         )
         for file, code in read.items()
-        for statement in (code.statements if code else ())
-        if not is_standard(statement.module) and not layout.provides(statement, file)
+        for each in code.statements
+        if not is_standard(each.module) and not layout.provides(each, file)
     ]
-    return Imports(tuple(found), tuple(str(file) for file, code in read.items() if not code))
+    return Imports(tuple(found), tuple(str(file) for file in parsed if file not in read))
 
 
 def _parse(path: Path) -> SourceCode | None:
@@ -85,34 +77,3 @@ def _parse(path: Path) -> SourceCode | None:
             return SourceCode(ast.parse(path.read_bytes()))  # Python's own rule decodes it
     except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
         return None
-
-
-def _role(file: PurePosixPath) -> Role:
-    return "aside" if _ASIDE.search(str(file)) else "test" if _TEST.search(str(file)) else "code"
-
-
-class _Layout:
-    """Tells the project's own modules. Scripts edit `sys.path`, so any folder may be a root."""
-
-    def __init__(self, files: Iterable[PurePosixPath]) -> None:
-        self._modules = {file.with_name(file.name.partition(".")[0] or "_") for file in files}
-        self._packages = {path.parent for path in self._modules if path.name == "__init__"}
-        self._names = {part for path in self._modules for part in path.parts}
-        self._pairs = {pair for path in self._modules for pair in pairwise(path.parts)}
-        self._outermost = {
-            package.name
-            for package in self._packages
-            if package.parent not in self._packages and not _TEST.search(f"{package}/")
-        }
-
-    def provides(self, statement: Statement, file: PurePosixPath) -> bool:
-        top = statement.module.partition(".")[0]
-        if top not in self._names or not project_of(statement.module):
-            return top in self._names
-        # A well-known name needs more: `loggers/wandb.py` imports the real wandb.
-        roots = [folder for folder in file.parents if folder not in self._packages]
-        beside = [root / top for root in roots if root / top != file.with_suffix("")]
-        if top in self._outermost or any(path in self._modules for path in beside):
-            return True
-        taken = [statement.module] if "." in statement.module else statement.names
-        return bool(taken) and all(tuple(name.split(".")[:2]) in self._pairs for name in taken)

@@ -26,9 +26,11 @@ class Statement:
 
     module: str
     line: int
+    level: int = 0  # the dots of a relative import
     optional: bool = False
     lazy: bool = False
     names: dict[str, int] = field(default_factory=dict)
+    at_once: set[str] = field(default_factory=set)  # those that no call or condition precedes
 
 
 @dataclass(frozen=True)
@@ -40,10 +42,11 @@ class _Place:
 
 
 class SourceCode:
-    """The absolute imports of one file, and the dotted names that it adds to other modules."""
+    """The imports of one file, and the dotted names that it adds to other modules."""
 
     def __init__(self, tree: ast.Module) -> None:
         self.patched: set[str] = set()
+        self.is_script = any(isinstance(node, ast.If) and _is_main(node) for node in tree.body)
         self._statements: dict[ast.AST, Statement] = {}
         self._annotations_run = not any(
             isinstance(node, ast.ImportFrom)
@@ -59,9 +62,7 @@ class SourceCode:
         imported: defaultdict[str, list[tuple[Statement, str]]] = defaultdict(list)
         other: set[str] = set()
         for node in _within(body):
-            if isinstance(node, ast.Import) or (
-                isinstance(node, ast.ImportFrom) and not node.level
-            ):
+            if isinstance(node, ast.Import | ast.ImportFrom):
                 for variable, statement, meaning in self._bind(node):
                     imported[variable].append((statement, meaning))
             else:
@@ -77,10 +78,12 @@ class SourceCode:
                 meaning = alias.name if alias.asname else alias.name.partition(".")[0]
                 yield alias.asname or meaning, statement, meaning
                 continue
-            statement = self._statements.setdefault(node, Statement(node.module or "", node.lineno))
+            statement = Statement(node.module or "", node.lineno, node.level)
+            statement = self._statements.setdefault(node, statement)
             if alias.name != "*":
-                meaning = f"{node.module}.{alias.name}"
+                meaning = f"{'.' * node.level}{statement.module}.{alias.name}"
                 statement.names[meaning] = node.lineno
+                statement.at_once.add(meaning)
                 yield alias.asname or alias.name, statement, meaning
 
     def _read_all(self, nodes: Iterable[ast.AST | None], place: _Place) -> None:
@@ -96,10 +99,7 @@ class SourceCode:
         if isinstance(node, _SCOPES):
             self._read_scope(node, place)
         elif isinstance(node, ast.Attribute) and (found := _dotted(node, place)):
-            if not isinstance(node.ctx, ast.Load):
-                self.patched.add(found[1])
-            elif not place.guarded:
-                found[0].names.setdefault(found[1], node.lineno)
+            self._note_use(node, *found, place)
         elif isinstance(node, ast.AnnAssign) and (place.lazy or not self._annotations_run):
             self._read_all([node.target, node.value], place)
         else:
@@ -109,6 +109,14 @@ class SourceCode:
                 children = value if isinstance(value, list) else [value]
                 nodes = (child for child in children if isinstance(child, ast.AST))
                 self._read_all(nodes, place if name == "finalbody" else inner)
+
+    def _note_use(self, node: ast.Attribute, source: Statement, name: str, place: _Place) -> None:
+        if not isinstance(node.ctx, ast.Load):
+            self.patched.add(name)
+        elif not place.guarded:
+            source.names.setdefault(name, node.lineno)
+            if not (place.lazy or place.conditional):
+                source.at_once.add(name)
 
     def _read_scope(
         self,
@@ -148,13 +156,11 @@ def _within(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
 
 
 def _variables(node: ast.AST) -> list[str]:
-    """What a node binds, other than by an absolute import."""
+    """What a node binds, other than by an import."""
     if isinstance(node, ast.Name):
         return [] if isinstance(node.ctx, ast.Load) else [node.id]
     if isinstance(node, ast.arg):
         return [node.arg]
-    if isinstance(node, ast.ImportFrom):
-        return [alias.asname or alias.name for alias in node.names]
     name = None if isinstance(node, ast.alias) else getattr(node, "name", None)
     return [name] if isinstance(name, str) else []
 
@@ -168,9 +174,8 @@ def _dotted(node: ast.AST, place: _Place) -> tuple[Statement, str] | None:
 def _inside(node: ast.AST, place: _Place) -> _Place:
     guarded = conditional = False
     if isinstance(node, ast.If | ast.IfExp | ast.While):
-        test = ast.unparse(node.test)
-        if "__name__" not in test:
-            guarded, conditional = bool(_ASKS.search(test)), True
+        if not _is_main(node):
+            guarded, conditional = bool(_ASKS.search(ast.unparse(node.test))), True
     elif isinstance(node, ast.BoolOp):
         guarded = bool(_ASKS.search(ast.unparse(node.values[0])))
     elif isinstance(node, ast.With):
@@ -183,6 +188,10 @@ def _inside(node: ast.AST, place: _Place) -> _Place:
     if not (guarded or conditional):
         return place
     return replace(place, guarded=guarded or place.guarded, conditional=True)
+
+
+def _is_main(node: ast.If | ast.IfExp | ast.While) -> bool:
+    return "'__main__'" in ast.unparse(node.test)
 
 
 def _leaves_unless_present(node: ast.AST) -> bool:

@@ -22,7 +22,7 @@ from torchproof._model.result import (
     Run,
     Verdict,
 )
-from torchproof._probing.standalone.built_in import BUILT_IN
+from torchproof._probing.standalone.built_in import BUILT_IN, PACKAGES
 from torchproof._records.runs import read_run, read_runs, unread_files
 from torchproof._system.files import shown
 from torchproof._table.blame import as_it_counts
@@ -224,7 +224,8 @@ def _judge(
 ) -> tuple[Kind, str]:
     failing = [probe for probe in moved if probe.outcome in FAILURES]
     # What a built-in probe finds at its first look at a lock may always have been so.
-    unjudged = failing if last.lock_digest == result.lock_digest else []
+    # `packages` asks what no other probe did, so no earlier lock was shown to be better.
+    unjudged = [p for p in failing if last.lock_digest == result.lock_digest or p.name == PACKAGES]
     first = [p.label for p in unjudged if p.name in BUILT_IN and p.check not in outcomes]
     broke = [
         probe.label

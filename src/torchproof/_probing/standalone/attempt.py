@@ -157,6 +157,9 @@ def _variables(folder: Path, probe: Probe, bench: Bench, timeout: float) -> dict
         variables["TORCHPROOF_RESULT"] = str(folder / "result.json")
         variables["TORCHPROOF_TIMEOUT"] = str(timeout)
         variables.setdefault("TORCHPROOF_BYTECODE", str(bench.scratch / "bytecode"))
+    if probe.given:
+        variables["TORCHPROOF_GIVEN"] = str(folder / "given.json")
+        (folder / "given.json").write_text(probe.given, encoding="utf-8")
     hooked = {}
     if bench.python.suffix.lower() == ".exe":
         # Windows has no signal that asks for a stack, so each Python sets an alarm of its own.

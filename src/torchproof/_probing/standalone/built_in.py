@@ -8,6 +8,7 @@ from torchproof._model.variant import variant_in_tag
 IMPORT = "import"
 EXCHANGE = "checkpoint-exchange"
 LIBRARIES = "cuda-libraries"
+PACKAGES = "packages"
 
 
 class Probe(NamedTuple):
@@ -17,6 +18,7 @@ class Probe(NamedTuple):
     argv: tuple[str, ...]  # "python" stands for the environment's
     timeout: float
     cwd: str | None = None  # None: a temporary folder of its own
+    given: str = ""  # JSON, which it finds in the file that TORCHPROOF_GIVEN names
 
 
 class BuiltIn(NamedTuple):
@@ -87,6 +89,11 @@ BUILT_IN = {
         trains=True,
     ),
     EXCHANGE: BuiltIn("files saved by other cells load with the right values", trains=True),
+    PACKAGES: BuiltIn(
+        "each package that was asked for imports, and has what the project's code takes from it",
+        on_request=True,  # or where the cell has requirements
+        timeout=3600,
+    ),
     "compile": BuiltIn(
         "`torch.compile` against eager",
         "compile",
