@@ -37,7 +37,9 @@ class Distribution:
     def scripts(self) -> List[str]:
         """The modules behind its console scripts."""
         section = self._text("entry_points.txt").partition("[console_scripts]")[2]
-        return sorted(set(_SCRIPT.findall(section.partition("\n[")[0])))
+        modules = set(_SCRIPT.findall(section.partition("\n[")[0]))
+        # torch long shipped converters for Caffe2, whose needs it never declared.
+        return sorted(module for module in modules if not module.startswith("caffe2."))
 
     @property
     def has_extras(self) -> bool:

@@ -85,7 +85,7 @@ def _described(error: BaseException) -> Dict[str, Any]:
     # A wrapper, such as a lazy loader's, says less than what it was raised from.
     root = error
     for inner in chain[1:]:
-        if root.__cause__ is inner:
+        if root.__cause__ is inner or (root.__context__ is inner and str(inner) in str(root)):
             root = inner
     modules: List[str] = []
     for each in [root, *chain]:
@@ -96,6 +96,7 @@ def _described(error: BaseException) -> Dict[str, Any]:
     missing = (each.name for each in [root, *chain] if isinstance(each, ModuleNotFoundError))
     return {
         "error": f"{type(root).__name__}: {root}".strip(),
+        "with_torch": any(name.startswith("torch") for name in (*modules, *sys.modules)),
         "exited": isinstance(error, SystemExit),
         "missing": next(filter(None, missing), ""),
         "modules": modules,

@@ -48,6 +48,7 @@ _NEEDS = {
     r"|_ctypes|_curses|_ssl)'",
     "the network": _importer.OFFLINE,
 }
+_TOOLKIT = {"the system's CUDA": r"lib(cu(?!da\.)|nv(?!idia)|nccl)\w*\.so[.\d]*(?=: cannot open)"}
 
 
 def check(given: Dict[str, Any], report: Report) -> str:
@@ -154,7 +155,9 @@ def _need(answer: Answer) -> str:
     # Not the lines of code, which may name anything.
     said = "\n".join(line for line in answer["traceback"].split("\n") if not line.startswith(" "))
     has_gpu = int(os.environ.get("TORCHPROOF_GPUS") or os.path.exists("/dev/nvidiactl"))
-    for need, pattern in {**({} if has_gpu else {"a GPU": _GPU}), **_NEEDS}.items():
+    needs = _NEEDS if has_gpu else {"a GPU": _GPU, **_NEEDS}
+    # What is built against torch has to find CUDA's libraries in the lock.
+    for need, pattern in (needs if answer.get("with_torch") else {**needs, **_TOOLKIT}).items():
         found = re.search(pattern, said)
         if found:
             return f"{need} ({found.group()})" if "lib" in found.group() else need

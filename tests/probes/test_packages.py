@@ -71,11 +71,11 @@ def test_what_the_host_lacks_is_named_and_is_no_failure(site):
         return package(name, f"raise ImportError('{library}: cannot open shared object file')")
 
     site.add(lacking("fast", "libcuda.so.1"), lacking("seen", "libGL.so.1"))
-    site.add(lacking("linked", "libcudart.so.11.0"))
-    result = probed(site, "fast", "seen")
+    site.add(lacking("torchy", "libcudart.so.11.0"), lacking("flow", "libcublas.so.9.0"))
+    result = probed(site, "fast", "seen", "flow")
     assert result.outcome == "pass"
     assert "not checked here: fast needs a GPU (libcuda.so); seen needs a display" in result.reason
-    assert probed(site, "fast", gpus=1).outcome == probed(site, "linked").outcome == "fail"
+    assert probed(site, "fast", gpus=1).outcome == probed(site, "torchy").outcome == "fail"
 
 
 def test_an_import_gets_no_network_and_no_real_home(site, tmp_path, monkeypatch):

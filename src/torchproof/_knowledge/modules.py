@@ -12,6 +12,7 @@ from torchproof._system.files import read_data
 class _Modules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     namesakes: frozenset[str]
     standard: frozenset[str]
+    last: dict[str, str]
     projects: dict[str, str]
 
 
@@ -26,6 +27,11 @@ def project_of(module: str) -> str | None:
     if top in _modules().namesakes:
         return canonicalize_name(top)
     return _modules().projects.get(top) or _modules().projects.get(".".join([top, *rest[:1]]))
+
+
+def last_to_have(module: str) -> str:
+    """The bound on its project's releases, for a module that later ones are known to lack."""
+    return _modules().last.get(module, "")
 
 
 def is_standard(module: str) -> bool:
