@@ -42,17 +42,10 @@ class Distribution:
         return sorted(module for module in modules if not module.startswith("caffe2."))
 
     @property
-    def has_extras(self) -> bool:
-        return "\nProvides-Extra:" in self._metadata or "extra ==" in self._metadata
-
-    @property
     def requires(self) -> Set[str]:
-        lines = re.findall(r"(?m)^Requires-Dist: *([\w.-]+)(.*)", self._metadata)
+        metadata = (self._text("METADATA") or self._text("PKG-INFO")).partition("\n\n")[0]
+        lines = re.findall(r"(?m)^Requires-Dist: *([\w.-]+)(.*)", metadata)
         return {canonical(name) for name, rest in lines if "extra" not in rest}
-
-    @property
-    def _metadata(self) -> str:
-        return (self._text("METADATA") or self._text("PKG-INFO")).partition("\n\n")[0]
 
     def _roots(self) -> List[str]:
         """Its outermost modules. In a namespace such as `google`, those are the packages inside."""

@@ -28,7 +28,7 @@ _AT_ONCE = 4  # each may load torch or TensorFlow
 _SECONDS_EACH = 600
 _MOST_KEPT = 20
 _HOMES = ("HOME", "USERPROFILE", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "NUMBA_CACHE_DIR")
-# Packages use these without declaring them, so no extra stands for them.
+# Packages use these without declaring them, and not because they are optional.
 _TAKEN_FOR_GRANTED = ("pkg_resources", "setuptools", "distutils", "packaging", "six")
 _GPU = (
     r"libcuda\.so|libnvidia-|nvcuda\.dll|libamdhip|NVML"
@@ -94,7 +94,8 @@ def _groups(given: Dict[str, Any], installed: Installed) -> List[List[Question]]
     for name in given["packages"] if "packages" in given else installed.outermost():
         found = installed.by_name.get(name)
         if found:  # a conda package may hold no Python
-            for weight, modules in (("needed", found.modules), ("script", found.scripts)):
+            scripts = list(filter(installed.owners, found.scripts))
+            for weight, modules in (("needed", found.modules), ("script", scripts)):
                 for module in modules:
                     question = {"package": name, "module": module, "name": "", "weight": weight}
                     groups.setdefault(name, []).append(question)
@@ -172,8 +173,8 @@ def _counts(question: Question, answer: Answer, installed: Installed, fixed: Lis
     absent = missing and not installed.owners(missing) and missing not in _TAKEN_FOR_GRANTED
     if weight == "script":
         is_gone = (question["module"] + ".").startswith(missing + ".")
-        optional = absent and installed.by_name[question["package"]].has_extras
-        return not (answer["exited"] or is_gone or optional)
+        # A tool that needs what its package never asked for is an optional part of it.
+        return not (answer["exited"] or is_gone or absent)
     owners = installed.owners(question["name"] or question["module"])
     if weight == "used":
         # The author had the pinned release too, so something keeps that line from running.

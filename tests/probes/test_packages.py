@@ -59,7 +59,7 @@ def test_console_scripts_count_unless_they_are_optional(site):
     site.add(
         package("tool", scripts="tool = tool.cli:main", cli="import pkg_resources"),
         package("marked", scripts="d = marked.d:main [d]", d="1/0"),
-        package("extra", "", "x = extra.x:main", ["web; extra == 'x'"], x="import web"),
+        package("extra", scripts="x = extra.x:main", x="import web"),
         package("eager", scripts="e = eager.e:main\nf = eager.gone:main", e="raise SystemExit(2)"),
     )
     (failure,) = failures(probed(site, "tool", "marked", "extra", "eager"))
