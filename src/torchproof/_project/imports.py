@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 import msgspec
 
 from torchproof._knowledge.modules import is_standard, project_of
-from torchproof._project.layout import Layout, Reach, Role, role_of
+from torchproof._project.code_map import CodeMap, Reach, Role, role_of
 from torchproof._project.source_code import SourceCode
 from torchproof._system.files import MAX_TEXT_BYTES, relative
 
@@ -46,8 +46,8 @@ def find_imports(folder: Path, paths: Iterable[Path]) -> Imports:
     parsed = {name: _parse(path) for name, path in sorted(files.items()) if path.suffix == ".py"}
     read = {file: code for file, code in parsed.items() if code}
     scripts = (files[file].read_bytes() for file in read if file.name == "setup.py")
-    layout = Layout(files, (name.decode() for s in scripts for name in _EXTENSION.findall(s)))
-    reaches = layout.reaches(read)
+    own = CodeMap(files, (name.decode() for s in scripts for name in _EXTENSION.findall(s)))
+    reaches = own.reaches(read)
     patched = tuple(f"{name}." for code in read.values() for name in code.patched)
     found = [
         Import(
@@ -63,7 +63,7 @@ def find_imports(folder: Path, paths: Iterable[Path]) -> Imports:
         )
         for file, code in read.items()
         for each in code.statements
-        if not is_standard(each.module) and not layout.provides(each, file)
+        if not is_standard(each.module) and not own.provides(each, file)
     ]
     return Imports(tuple(found), tuple(str(file) for file in parsed if file not in read))
 

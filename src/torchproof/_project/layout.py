@@ -1,121 +1,75 @@
-"""Knows a project's Python files: which modules are its own, and which files surely run."""
+"""Looks over a project's folder for a first config: its package, dependency files and tests."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import pairwise
-from pathlib import PurePosixPath
-from typing import Literal
+from pathlib import Path
+from typing import NamedTuple
 
-from torchproof._knowledge.modules import project_of
-from torchproof._project.source_code import SourceCode, Statement
+from torchproof._model.spelling import name_of
+from torchproof._project.entries import Project
+from torchproof._project.imports import find_imports
+from torchproof._project.reading import read_package
+from torchproof._resolve.source.build_needs import build_needs
+from torchproof._system.files import read_text
+from torchproof._system.trees import own_files
 
-Role = Literal["code", "test", "aside"]
-# A program; what a program or a package's `__init__` imports; any other module of a package.
-Reach = Literal["program", "imported", "library", "none"]
-
-MODULE_SUFFIXES = (".py", ".pyx", ".so", ".pyd")
-
-_TEST = re.compile(r"(^|/)((unit_?)?tests?/|(test_[^/]*|[^/]*_test|tests?|conftest)\.py$)")
-# What the project's environment need not run: it is built apart, is someone else's, or is unused.
-_ASIDE = re.compile(
-    r"(^|/)((docs?|examples?|tutorials?|notebooks?|benchmarks?|build|dist|site-packages|node_modules"
-    r"|_?vendor(ed)?|(third|3rd)[-_]?party|extern(als?)?|contrib|legacy|deprecated|archived?|old"
-    r"|\.[^./][^/]*)/|(setup|noxfile|versioneer|hatch_build)\.py$)",
-    re.IGNORECASE,
-)
-_PROGRAM = re.compile(r"train|train_net|main|__main__|app|cli")  # wherever it lies
-_SHOWCASE = re.compile(r"(?i)(^|[/_-])(demos?|examples?)([/_.-]|$)")
-_DECLARATIONS = ("pyproject.toml", "setup.py", "requirements.txt", "environment.yml")
+_DEPENDENCY_FILES = ("requirements.txt", "environment.yml", "environment.yaml", "Pipfile")
+_TEST_SETS = ("test", "tests", "testing", "dev")
+_TEST_FILE = re.compile(r"test_.*\.py|.*_test\.py")
+_PYTEST_SETTINGS = ("pyproject.toml", "setup.cfg", "pytest.ini")
 
 
-def role_of(file: PurePosixPath) -> Role:
-    return "aside" if _ASIDE.search(str(file)) else "test" if _TEST.search(str(file)) else "code"
+class Layout(NamedTuple):
+    package: Project | None  # what it declares, if it is meant to be installed
+    files: list[Path]  # dependency files; none beside a package that lists its own needs
+    test_extra: str = ""
+    test_needs: tuple[str, ...] = ()
+    tests: str = ""  # the command
 
 
-class Layout:
-    """Scripts edit `sys.path`, so any folder that is no package may be a root."""
+def read_layout(folder: Path) -> Layout:
+    files = [folder / name for name in _DEPENDENCY_FILES if (folder / name).is_file()]
+    pyproject = _text(folder / "pyproject.toml")
+    describes = bool(re.search(r"(?m)^\s*\[(?:project|tool\.poetry)[\].]", pyproject))
+    if not (folder / "setup.py").is_file() and not _is_installed(folder, pyproject, describes):
+        return Layout(None, [folder / "pyproject.toml"] if describes else files)
+    package, known = read_package(folder, ())
+    files = files if known and not (package.wants or package.unlockable) else []
+    sets = {name_of(key.partition(" ")[2]): entries for key, entries in package.sets.items()}
+    extra = next((name for name in _TEST_SETS if name in sets), "")
+    paths = own_files(folder, ())
+    if not any(_TEST_FILE.fullmatch(path.name) for path in paths):
+        return Layout(package, files, extra)
+    declared = {
+        "torch",
+        package.name,
+        *(w.name for w in package.wants),
+        *map(name_of, sets.get(extra, ())),
+    }
+    imports = (i for i in find_imports(folder, paths).found if i.role == "test" and not i.optional)
+    needs = {"pytest", *filter(None, (each.project for each in imports))}
+    if any("--cov" in _text(folder / name) for name in _PYTEST_SETTINGS):
+        needs.add("pytest-cov")
+    # Tests often import one another from the top folder. But a compiled package isn't whole there.
+    command = "pytest -q" if build_needs(folder, paths, "3.9").compiles else "python -m pytest -q"
+    return Layout(
+        package,
+        files,
+        extra,
+        tuple(sorted(n for n in needs if name_of(n) not in declared)),
+        command,
+    )
 
-    def __init__(self, files: Iterable[PurePosixPath], compiled: Iterable[str]) -> None:
-        files = list(files)
-        self._modules = {
-            file.with_name(file.name.partition(".")[0] or "_")
-            for file in files
-            if file.suffix in MODULE_SUFFIXES
-        }
-        self._packages = {path.parent for path in self._modules if path.name == "__init__"}
-        self._packages.discard(PurePosixPath())  # its scripts are run from within all the same
-        self._names = {part for path in self._modules for part in path.parts}
-        self._names |= {name for name in compiled if not project_of(name)}
-        self._pairs = {pair for path in self._modules for pair in pairwise(path.parts)}
-        self._outermost = {
-            package.name: package
-            for package in sorted(self._packages, key=lambda path: (-len(path.parts), path))
-            if package.parent not in self._packages and not _TEST.search(f"{package}/")
-        }
-        declaring = {file.parent for file in files if file.name in _DECLARATIONS}
-        self._other_projects = declaring - {PurePosixPath(), PurePosixPath("src")}
 
-    def provides(self, statement: Statement, file: PurePosixPath) -> bool:
-        top = statement.module.partition(".")[0]
-        if statement.level:
-            return True
-        if top not in self._names or not project_of(statement.module):
-            return top in self._names
-        # A well-known name needs more: `loggers/wandb.py` imports the real wandb.
-        beside = [root / top for root in self._roots(file) if root / top != file.with_suffix("")]
-        if top in self._outermost or any(path in self._modules for path in beside):
-            return True
-        taken = [statement.module] if "." in statement.module else statement.names
-        return bool(taken) and all(tuple(name.split(".")[:2]) in self._pairs for name in taken)
+def _is_installed(folder: Path, pyproject: str, describes: bool) -> bool:
+    """Whether the project's own tool would install it. uv doesn't, with no build system."""
+    if re.search(r"(?m)^\s*package(?:-mode)?\s*=\s*false", pyproject):
+        return False
+    by_uv = "[tool.uv" in pyproject or (folder / "uv.lock").exists()
+    has_backend = "[build-system]" in pyproject
+    return (describes or (has_backend and (folder / "setup.cfg").is_file())) and (
+        has_backend or not by_uv
+    )
 
-    def reaches(self, read: Mapping[PurePosixPath, SourceCode]) -> dict[PurePosixPath, Reach]:
-        """How surely each file runs. One that is left out may be dead."""
-        ours = [
-            file
-            for file in read
-            if role_of(file) == "code"
-            and not _SHOWCASE.search(str(file))
-            and self._other_projects.isdisjoint(file.parents)
-        ]
-        top = min((len(file.parts) for file in ours), default=0)
-        reaches: dict[PurePosixPath, Reach] = {}
-        for file in ours:
-            in_package = file.parent in self._packages
-            if in_package and file.stem == "__init__" and file.parent.parent not in self._packages:
-                reaches[file] = "imported"
-            elif _PROGRAM.fullmatch(file.stem) or (len(file.parts) == top and not in_package):
-                reaches[file] = "program"
-            elif in_package and not read[file].is_script:
-                reaches[file] = "library"
-        unread = [file for file, reach in reaches.items() if reach != "library"]
-        while unread:
-            file = unread.pop()
-            for found in self._imported_by(file, read[file]):
-                if found in read and reaches.get(found) != "imported":
-                    reaches[found] = "imported"
-                    unread.append(found)
-        return reaches
 
-    def _roots(self, file: PurePosixPath) -> list[PurePosixPath]:
-        return [folder for folder in file.parents if folder not in self._packages]
-
-    def _imported_by(self, file: PurePosixPath, code: SourceCode) -> Iterator[PurePosixPath]:
-        """The files that importing this one may load, whatever happens."""
-        for statement in code.statements:
-            if statement.optional or statement.lazy or not self.provides(statement, file):
-                continue
-            if root := self._root_for(statement, file):
-                for name in (statement.module, *statement.names):
-                    parts = [part for part in name.split(".") if part]
-                    for path in (root.joinpath(*parts[: n + 1]) for n in range(len(parts))):
-                        yield from (path.with_suffix(".py"), path / "__init__.py")
-
-    def _root_for(self, statement: Statement, file: PurePosixPath) -> PurePosixPath | None:
-        if statement.level:
-            return next(iter(list(file.parents)[statement.level - 1 :]), None)
-        parts = statement.module.split(".")
-        package = self._outermost.get(parts[0])
-        for root in (*self._roots(file), *([package.parent] if package else [])):
-            if {root.joinpath(*parts), root.joinpath(*parts, "__init__")} & self._modules:
-                return root
-        return PurePosixPath() if parts[0] in self._names else None
+def _text(path: Path) -> str:
+    return read_text(path) if path.is_file() else ""
