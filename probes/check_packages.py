@@ -29,7 +29,7 @@ _SECONDS_EACH = 600
 _MOST_KEPT = 20
 _HOMES = ("HOME", "USERPROFILE", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "NUMBA_CACHE_DIR")
 # Packages use these without declaring them, and not because they are optional.
-_TAKEN_FOR_GRANTED = ("pkg_resources", "setuptools", "distutils", "packaging", "six")
+_TAKEN_FOR_GRANTED = ("pkg_resources", "setuptools", "distutils", "pip", "packaging", "six")
 _GPU = (
     r"libcuda\.so|libnvidia-|nvcuda\.dll|libamdhip|NVML"
     r"|[Nn]o (NVIDIA driver|CUDA GPUs|CUDA-capable)"

@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from torchproof._model.lock import Lock
 from torchproof._model.result import Finding
 
 JSON_FORMAT = 1
@@ -79,3 +80,7 @@ def _wrap(text: str, width: int, indent: str = "") -> list[str]:
         for paragraph in unbreakable.splitlines()
         for line in wrapper.wrap(paragraph)
     ]
+
+
+def repairs_as_json(lock: Lock) -> list[dict[str, object]]:
+    return [{**msgspec.structs.asdict(r), "requirement": r.requirement} for r in lock.repairs]

@@ -7,6 +7,7 @@ from typing import Literal
 import msgspec
 from packaging.utils import canonicalize_name
 
+from torchproof._model.lock import Lock
 from torchproof._model.platform import Os
 from torchproof._system.files import read_data
 
@@ -43,6 +44,13 @@ def listed_projects(conda_name: str) -> list[str]:
 
 def pypi_names(conda_name: str) -> list[str]:
     return listed_projects(conda_name) or [canonicalize_name(conda_name)]
+
+
+def versions_in(lock: Lock) -> dict[str, str]:
+    """By the names that PyPI and Python know, in a conda lock too."""
+    of_conda = {pypi_names(pin.name)[0]: pin.version for pin in lock.conda_pins}
+    of_pip = {pin.name: pin.version for pin in lock.pins}
+    return of_conda | of_pip | {source.name: source.version for source in lock.sources}
 
 
 def conda_names(project: str) -> list[str]:

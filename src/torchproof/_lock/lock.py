@@ -17,14 +17,17 @@ from packaging.utils import canonicalize_name
 from torchproof._errors import InputError, TorchproofError
 from torchproof._lock.dates import how_to_lift
 from torchproof._lock.plan import Plan, describe_files, make_plan
+from torchproof._lock.repairs import donor_for
 from torchproof._lock.upgrade import named_in, refuse_unknown, refuse_unmovable
 from torchproof._model.cell import Cell
 from torchproof._model.config import Config, LockerName, Request
-from torchproof._model.lock import Lock, Move, Note, package_moves
+from torchproof._model.lock import Lock, Move, Note, Repair, package_moves
 from torchproof._records.locks import (
     NewerLockError,
     has_its_sources,
+    has_repairs,
     lock_filename,
+    read_all_locks,
     read_lock,
     sources_filename,
     without_secrets,
@@ -88,7 +91,8 @@ class Locked:
         built = [Note(f"built in a second step: {s.name} {s.release}") for s in self.lock.sources]
         omitted = [Note(f"left out: {reason}") for reason in self.lock.omitted]
         moved = [Note(f"moved: {move}") for move in self.moves]
-        return [*self.lock.notes, *built, *omitted, *moved, *self.outcome]
+        repairs = [Note(f"repair: {repair}") for repair in self.lock.repairs]
+        return [*self.lock.notes, *built, *repairs, *omitted, *moved, *self.outcome]
 
 
 def lock_config(
@@ -130,7 +134,9 @@ def lock_cells(plan: Plan, cells: Iterable[Cell], options: LockOptions) -> list[
         from torchproof._lock.sources import Sources  # slow to import; reruns don't need it
 
         sources = Sources(plan.config, refresh=options.upgrade or bool(options.packages))
-        relock = functools.partial(_relock, plan, sources, options)
+        inherits = any(not state.lock for state in due) and has_repairs(plan.config.envs)
+        others = read_all_locks(plan.config.envs) if inherits else []
+        relock = functools.partial(_relock, plan, sources, options, others)
         results |= {done.cell: done for done in each(relock, due, _workers(due))}
     if any(done.lock for done in results.values()):
         plan.save()
@@ -160,18 +166,26 @@ def _locker(state: LockState, chosen: LockerName | None) -> LockerName | None:
     return None if state.cell.source == "conda-forge" else chosen
 
 
-def _relock(plan: Plan, sources: "Sources", options: LockOptions, state: LockState) -> Locked:
+def _relock(
+    plan: Plan, sources: "Sources", options: LockOptions, others: Sequence[Lock], state: LockState
+) -> Locked:
     config, cell, old = plan.config, state.cell, state.lock
     again = f" again: {state.problem}" if state.problem and state.path.exists() else ""
     log.info("locking %s%s", cell.id, again)
+    job = replace(
+        lock_job(config, state, options),
+        repairs=old.repairs if old else _inherited_repairs(plan, cell, others),
+    )
     try:
-        lock = sources.lock_request(_job(config, state, options), state.request)
+        lock = sources.lock_request(job, state.request)
         if old:
             sources.refuse_loss_to_an_outage(old, lock)
     except TorchproofError as error:
         return Locked(cell, state.path, None, error=error)
     outcome = [note.reworded(hide_secrets) for note in lock.holds]
-    lock = _as_stored(lock, config, state)
+    lock = as_stored(lock, config, state)
+    if old and not state.problem and old.digest == lock.digest:
+        lock = replace(lock, proved=old.proved)
     if old and options.packages and not state.problem and _is_as_it_was(old, lock):
         return Locked(cell, state.path, old, outcome=tuple(outcome))
     write_lock(config.envs, lock)
@@ -182,6 +196,20 @@ def _relock(plan: Plan, sources: "Sources", options: LockOptions, state: LockSta
     if old and old.as_of and options.undated:
         outcome.append(Note(f"lifted: the as-of date, {old.as_of}"))
     return Locked(cell, state.path, lock, written=True, moves=moves, outcome=tuple(outcome))
+
+
+def _inherited_repairs(plan: Plan, cell: Cell, others: Sequence[Lock]) -> tuple[Repair, ...]:
+    """For a first lock: those of the cell that it replaces, or else of another system's."""
+    own = [lock for lock in others if lock.owner == owner_name(plan.config)]
+    replaced = [
+        lock
+        for lock in own
+        if lock.cell not in plan.cells
+        and (lock.cell.platform, lock.cell.python) == (cell.platform, cell.python)
+    ]
+    latest = max(replaced, key=lambda lock: lock.cell.sort_key, default=None)
+    donor = latest or donor_for(cell, own)
+    return donor.repairs if donor else ()
 
 
 def _is_as_it_was(old: Lock, new: Lock) -> bool:
@@ -198,7 +226,7 @@ def _rebuilds(old: Lock, new: Lock) -> list[Note]:
     return [Note(f"moved: {was} -> {now}") for was, now in pairs if was != now]
 
 
-def _job(config: Config, state: LockState, options: LockOptions) -> LockJob:
+def lock_job(config: Config, state: LockState, options: LockOptions) -> LockJob:
     # Short of an upgrade, the old lock's date and versions stay.
     old = None if options.anew else state.lock
     kept_date = date.fromisoformat(old.as_of) if old and old.as_of and not options.undated else None
@@ -214,7 +242,7 @@ def _job(config: Config, state: LockState, options: LockOptions) -> LockJob:
     )
 
 
-def _as_stored(lock: Lock, config: Config, state: LockState) -> Lock:
+def as_stored(lock: Lock, config: Config, state: LockState) -> Lock:
     lock = replace(without_secrets(lock), omissions_count=bool(lock.omitted), holds=())
     return replace(lock, owner=owner_name(config), inputs=state.inputs)
 

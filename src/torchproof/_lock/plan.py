@@ -175,9 +175,13 @@ def _merged(cell: Cell, first: Request, second: Request, config: Config) -> Requ
         )
     if first.probes == second.probes:
         return first
-    from torchproof._probing.standalone.built_in import BUILT_IN  # listing cells needs none
+    from torchproof._probing.standalone.built_in import (  # listing cells needs none
+        BUILT_IN,
+        PACKAGES,
+    )
 
     usual = [name for name, entry in BUILT_IN.items() if not entry.on_request]
+    usual += [PACKAGES] * first.has_requirements
     lists = (usual if request.probes is None else request.probes for request in (first, second))
     return replace(first, probes=tuple(dict.fromkeys(name for names in lists for name in names)))
 

@@ -11,6 +11,7 @@ from torchproof._errors import InputError, NetworkError
 from torchproof._index import net
 from torchproof._index.index import pypi_index, pytorch_index
 from torchproof._lock.dates import blame_for_conflict, blame_for_omissions
+from torchproof._lock.repairs import repaired
 from torchproof._model.cell import Answer
 from torchproof._model.config import Config, LockerName, Request
 from torchproof._model.lock import Lock
@@ -42,6 +43,7 @@ class Sources:
         self._catalog = Catalog(self._mirrors, refresh=refresh, dated=as_of is not None)
         self._index = pypi_index(config.mirrors, refresh=refresh)
         self._uv = UvLocker(config.mirrors, refresh=refresh)
+        self._plain: dict[LockJob, Lock | ConflictError] = {}
         self.planner = Planner(self._catalog, as_of=as_of, name=config.name)
 
     def answer(self, request: Request) -> Answer:
@@ -141,14 +143,18 @@ class Sources:
     def _lock_draft(self, job: LockJob, draft: Draft, project: Project, request: Request) -> Lock:
         target = Target(job.cell.python, job.cell.platform)
 
+        def asking(needs: Needs) -> LockJob:
+            return replace(job, needs=needs, asked=(*job.asked, *demands_of(draft)))
+
         def attempt(needs: Needs) -> Lock:
-            return self.lock(replace(job, needs=needs, asked=(*job.asked, *demands_of(draft))))
+            return self._unrepaired(asking(needs))
 
         if not request.has_files:
-            lock = self.lock(job)
+            lock = repaired(job, self._unrepaired(job), self.lock)
             return replace(lock, notes=(*draft.notes, *lock.notes))
         lookup = Indexes(project, self._index, job.as_of).lookup(target)
         lock = settle(draft, job.needs, attempt, lookup)
+        lock = repaired(asking(needs_of(draft, job.needs)), lock, self.lock)
         note_outcome(draft, lock.packages)
         draft.notes.sort(key=lambda note: note.place)
         note_cell(draft, project, wishes_of(project, target), request, job.cell)
@@ -157,6 +163,19 @@ class Sources:
             notes=tuple(dict.fromkeys([*draft.notes, *lock.notes])),
             omitted=tuple(dict.fromkeys([*draft.omitted, *lock.omitted])),
         )
+
+    def _unrepaired(self, job: LockJob) -> Lock:
+        """Remembered where there are repairs, since a proof tries many on one job."""
+        if not job.repairs:
+            return self.lock(job)
+        if (plain := replace(job, repairs=())) not in self._plain:
+            try:
+                self._plain[plain] = self.lock(plain)
+            except ConflictError as conflict:
+                self._plain[plain] = conflict
+        if isinstance(found := self._plain[plain], ConflictError):
+            raise found
+        return found
 
     def _advised(self, conflict: ConflictError, job: LockJob) -> ConflictError:
         cell = job.cell

@@ -39,6 +39,10 @@ class Request(Struct, frozen=True):
     project: OwnProject | None = None
 
     @property
+    def has_requirements(self) -> bool:
+        return bool(self.requirements) or self.has_files
+
+    @property
     def has_files(self) -> bool:
         """Whether the user's own files say what it needs."""
         return bool(self.from_files or self.project)

@@ -95,6 +95,22 @@ class Via(Struct, frozen=True, order=True):
     by: str  # another package, one of the user's files, a limit, or the cell
 
 
+class Repair(Struct, frozen=True, order=True):
+    """What `--prove` did to make a lock import."""
+
+    package: str
+    specifier: str
+    reason: str
+    added: bool = False  # nothing else asks for the package
+
+    @property
+    def requirement(self) -> str:
+        return self.package + self.specifier
+
+    def __str__(self) -> str:
+        return f"{'add' if self.added else 'hold'} {self.requirement}: {self.reason}"
+
+
 class Lock(Struct, frozen=True):
     cell: Cell
     pins: tuple[Pin, ...] = ()
@@ -111,6 +127,8 @@ class Lock(Struct, frozen=True):
     holds: tuple[Note, ...] = ()  # where each package to upgrade stopped, and why; never stored
     sources: tuple[SourcePin, ...] = ()
     project: SourcePin | None = None  # the user's own; installed beside the lock, and no part of it
+    repairs: tuple[Repair, ...] = ()
+    proved: bool = False  # these very files were built, and what was asked for imported
 
     @property
     def digest(self) -> str:

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from torchproof._errors import InputError, suggest
-from torchproof._model.config import Config
+from torchproof._model.config import Config, Request
 from torchproof._model.result import COMMAND
-from torchproof._probing.standalone.built_in import BUILT_IN, Probe
+from torchproof._probing.standalone.built_in import BUILT_IN, PACKAGES, Probe
 from torchproof._probing.standalone.machine import encodable
 from torchproof._system.files import cache_dir, shown
 from torchproof._system.redact import publishable
@@ -36,6 +36,10 @@ def select_probes(names: Sequence[str] | None, folder: Path) -> tuple[Probe, ...
         _built_in(name) if name in BUILT_IN else _script(name, folder.absolute())
         for name in dict.fromkeys(names)
     )
+
+
+def checks_packages(request: Request) -> bool:
+    return request.has_requirements if request.probes is None else PACKAGES in request.probes
 
 
 def command_probe(argv: Sequence[str], cwd: Path, name: str = COMMAND) -> Probe:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from torchproof._errors import InputError
 from torchproof._model.cell import Cell
-from torchproof._model.lock import CondaPin, Lock, Note, Pin, SourcePin, Via
+from torchproof._model.lock import CondaPin, Lock, Note, Pin, Repair, SourcePin, Via
 from torchproof._system.files import (
     ForeignFileError,
     read_text,
@@ -32,6 +32,7 @@ _FIELD = re.compile(r"# ([a-z-]+): (.*)")
 _PIN = re.compile(r"([\w.-]+)(?:==(\S+)| @ (\S+))((?:\s+--hash=sha256:[0-9a-f]{64})+)")
 _CONDA_PIN = re.compile(r"([\w.-]+)/([\w-]+)/([^\s/]+-[^\s/]+-[^\s/]+) sha256:([0-9a-f]{64})")
 _VIA = re.compile(r"#(?: via |   )(\S.*)")
+_REPAIR = re.compile(r"(add|hold) ([a-z\d](?:[a-z\d-]*[a-z\d])?)(<=?\d[\w.!]*)?: (.*)")
 _REMEDY = "Run `torchproof lock` to write it again."
 
 log = logging.getLogger(__name__)
@@ -55,6 +56,8 @@ def format_lock(lock: Lock) -> str:
         ("download-bytes", str(lock.size or "")),
         ("digest", lock.digest),
         ("project", _source_text(lock.project) if lock.project else ""),
+        ("proved", "yes" if lock.proved else "no" if lock.repairs else ""),
+        *(("repair", str(repair)) for repair in lock.repairs),
         *(("partial", reason) for reason in lock.omitted),
         *(("note", note) for note in lock.notes),
     ]
@@ -189,6 +192,8 @@ def parse_lock(text: str, path: Path) -> tuple[Lock, bool]:
             via=tuple(sorted(via)),
             sources=tuple(_source(text, path) for text in fields["source"]),
             project=_source(single["project"], path) if "project" in single else None,
+            repairs=tuple(_repair(text, path) for text in fields["repair"]),
+            proved=single.get("proved") == "yes",
         )
     except (msgspec.DecodeError, ValueError) as error:
         raise InputError("the lock's header is damaged", where=path, remedy=_REMEDY) from error
@@ -207,6 +212,12 @@ def _pin(name: str, version: str, url: str, hashes: str) -> Pin:
         found = re.search(r"-(\d[^-]*?)(?:-|\.tar\.\w+$|\.zip$)", filename)
         version = found[1] if found else ""
     return Pin(name, version, tuple(re.findall(r"sha256:(\w+)", hashes)), url)
+
+
+def _repair(text: str, path: Path) -> Repair:
+    if not (found := _REPAIR.fullmatch(text)):
+        raise InputError("one of its repairs is damaged", where=path, remedy=_REMEDY)
+    return Repair(found[2], found[3] or "", found[4], found[1] == "add")
 
 
 def _source(text: str, path: Path) -> SourcePin:
@@ -271,11 +282,18 @@ def read_all_locks(folder: Path) -> list[Lock]:
     return locks
 
 
+def has_repairs(folder: Path) -> bool:
+    """Whether any lock here has one. It is quick, where reading them all is not."""
+    paths = (path for path in folder.glob("py*-torch*") if path.is_file())
+    return any(b"\n# repair: " in path.read_bytes() for path in paths)
+
+
 def without_secrets(lock: Lock) -> Lock:
     return msgspec.structs.replace(
         lock,
         pins=tuple(msgspec.structs.replace(p, url=without_credentials(p.url)) for p in lock.pins),
         notes=tuple(note.reworded(hide_secrets) for note in lock.notes),
         omitted=tuple(note.reworded(hide_secrets) for note in lock.omitted),
+        repairs=tuple(replace(each, reason=hide_secrets(each.reason)) for each in lock.repairs),
         via=tuple(Via(via.package, hide_secrets(via.by)) for via in lock.via),
     )

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from torchproof._errors import ProblemFoundError
 from torchproof._model.cell import Cell
 from torchproof._model.config import LockerName
-from torchproof._model.lock import Lock, SourcePin
+from torchproof._model.lock import Lock, Repair, SourcePin
 from torchproof._model.platform import Platform
 from torchproof._model.spelling import name_of
 from torchproof._resolve.demands import Demand
@@ -56,6 +56,7 @@ class LockJob(Struct, frozen=True):
     upgrade: tuple[str, ...] = ()  # packages to move as far as they can go
     bounds: tuple[str, ...] = ()  # an upgrade's constraints; unlike the user's, they lift no limit
     lift: str = ""  # how the user can lift `as_of`
+    repairs: tuple[Repair, ...] = ()
 
 
 class Problem(Struct, frozen=True):

@@ -25,10 +25,17 @@ from torchproof._model.result import (
     evidence_of,
     verdict_of,
 )
+from torchproof._probing.checklist import Checklist
 from torchproof._probing.logs import log_path, new_log_folder
 from torchproof._probing.running import ExchangeFolder, probe_variables, run_probes
-from torchproof._probing.selection import command_probe, command_text, named_probes, select_probes
-from torchproof._probing.standalone.built_in import EXCHANGE, Probe
+from torchproof._probing.selection import (
+    checks_packages,
+    command_probe,
+    command_text,
+    named_probes,
+    select_probes,
+)
+from torchproof._probing.standalone.built_in import EXCHANGE, PACKAGES, Probe
 from torchproof._run.fingerprints import conditions, project_state
 from torchproof._store.copies import remove_bytecode
 from torchproof._store.source.toolchain import ToolchainError
@@ -59,6 +66,7 @@ class CellJob:
     known_host: Host | None = None  # where they were seen
     commands: frozenset[str] = frozenset({COMMAND})  # the checks that are commands, not scripts
     logs: Path | None = None  # the folder for the whole output of the user's checks
+    checklist: Checklist | None = None  # of the `packages` probe
 
     @property
     def due(self) -> list[Probe]:
@@ -95,7 +103,8 @@ class CellJob:
 
     def _labelled(self, probe: Probe, result: ProbeResult) -> ProbeResult:
         if probe.builtin:
-            return result
+            given = self.checklist if probe.given else None
+            return replace(result, project=given.digest) if given else result
         folder = Path(probe.cwd) if probe.cwd else None
         text = command_text(probe.argv, folder) if probe.name in self.commands else ""
         return replace(result, command=text, project=self.project)
@@ -124,6 +133,7 @@ def jobs_for(
 ) -> list[CellJob]:
     probes = probes_by_names(plan.config, plan.cells.values(), command)
     jobs = [_job(plan, lock, probes[plan.cells[lock.cell].probes]) for lock in locks]
+    jobs = _with_checklists(plan, jobs)
     project = ""
     if any(job.users_checks for job in jobs):
         project, logs = project_state(plan.config), logs or new_log_folder()
@@ -137,6 +147,22 @@ def jobs_for(
         )
         for job in jobs
     ]
+
+
+def _with_checklists(plan: Plan, jobs: list[CellJob]) -> list[CellJob]:
+    if not any(checks_packages(plan.cells[job.lock.cell]) for job in jobs):
+        return jobs
+    from torchproof._run.checklists import Checklists  # slow to import
+
+    checklists = Checklists(plan.config)
+
+    def listed(job: CellJob) -> CellJob:
+        checklist = checklists.of(job.lock, plan.cells[job.lock.cell])
+        others = [probe for probe in job.probes if probe.name != PACKAGES]
+        probes = sorted([*others, checklist.probe], key=lambda probe: not probe.builtin)
+        return dataclasses.replace(job, probes=tuple(probes), checklist=checklist)
+
+    return [listed(job) if checks_packages(plan.cells[job.lock.cell]) else job for job in jobs]
 
 
 def _built(lock: Lock, store: Store) -> str:

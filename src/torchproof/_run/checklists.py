@@ -1,11 +1,99 @@
 """Draws up what the `packages` probe checks in a cell: what was asked for, and what is imported."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import get_args
 
-from torchproof._probing.checklist import Use, Weight
-from torchproof._project.imports import Import
+from packaging.specifiers import SpecifierSet
+
+from torchproof import __version__
+from torchproof._knowledge.companions import paired_packages
+from torchproof._knowledge.names import pypi_names, versions_in
+from torchproof._model.config import CI_FOLDER, Config, Request
+from torchproof._model.lock import Lock
+from torchproof._model.spelling import name_of
+from torchproof._model.wheels import Target
+from torchproof._probing.checklist import Checklist, Use, Weight
+from torchproof._project.drafting import draft_for
+from torchproof._project.imports import Import, find_imports
+from torchproof._project.ranges import exact_version, from_conda
+from torchproof._project.reading import read_package, read_project
+from torchproof._resolve.verify import applicable
+from torchproof._system.files import cache_dir
+from torchproof._system.memo import remembered
+from torchproof._system.trees import own_files, state_of
+
+_FOLDERS_OF_FILES = ("requirements", "reqs", "env", "envs", "environments", "conda")
+
+
+class Checklists:
+    """For the cells of one config, whose code is read once."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._uses = functools.cache(self._read_uses)
+
+    def of(self, lock: Lock, request: Request) -> Checklist:
+        wanted, locked = declared(lock, request), versions_in(lock)
+        # Only the lock knows what a build backend asked for, and what a folder is called.
+        askers = (via for via in lock.via if via.by not in lock.packages)
+        asked = {via.package for via in askers if not via.by.startswith(("torchproof's ", "the "))}
+        asked -= {
+            via.package for via in lock.via if via.by.endswith(("(constraint)", "(override)"))
+        }
+        names = {"torch", *_required(lock, request), *(pypi_names(name)[0] for name in asked)}
+        pinned = (name for name, specifier in wanted.items() if exact_version(str(specifier)))
+        return Checklist(
+            tuple(sorted(names & locked.keys())),
+            tuple(sorted({"torch", *paired_packages(), *pinned} & locked.keys())),
+            self._uses(self._folder(request)),
+        )
+
+    def _folder(self, request: Request) -> Path:
+        if request.project:
+            return request.project.folder
+        folder = request.from_files[0].parent if request.from_files else self._config.folder
+        is_apart = bool(request.from_files) and folder.name in _FOLDERS_OF_FILES
+        return folder.parent if is_apart else folder
+
+    def _read_uses(self, folder: Path) -> tuple[Use, ...]:
+        ours = (self._config.envs, self._config.reports, cache_dir(), CI_FOLDER.absolute())
+        paths = own_files(folder, ours)
+        code = state_of(folder, (path for path in paths if path.suffix == ".py"))
+        key = ascii([__version__, code, *map(str, paths)])
+        return remembered(
+            "uses", key, tuple[Use, ...], lambda: uses_of(find_imports(folder, paths).found)
+        )
+
+
+def declared(lock: Lock, request: Request) -> dict[str, SpecifierSet]:
+    """The versions that the user allows. A pin that had to be loosened binds no more."""
+    allowed, locked = defaultdict[str, SpecifierSet](SpecifierSet), versions_in(lock)
+    for name, specifier, _ in _wants(lock, request):
+        if name in locked and SpecifierSet(specifier).contains(locked[name], prereleases=True):
+            allowed[name] &= specifier
+    return dict(allowed)
+
+
+def _required(lock: Lock, request: Request) -> Iterator[str]:
+    return (name for name, _, is_required in _wants(lock, request) if is_required)
+
+
+def _wants(lock: Lock, request: Request) -> Iterator[tuple[str, str, bool]]:
+    """Each package's name on PyPI, its specifier, and whether it is more than a constraint."""
+    target = Target(lock.cell.python, lock.cell.platform)
+    for requirement in applicable(request.requirements, target):
+        yield name_of(requirement.name), str(requirement.specifier), True
+    projects = [read_project(request.from_files)] if request.from_files else []
+    projects += [read_package(own.folder, own.extras)[0] for own in filter(None, [request.project])]
+    for project in projects:
+        for want in draft_for(project, target, conda_cell=bool(lock.conda_pins)).wants:
+            if want.by_conda:
+                yield pypi_names(want.name)[0], from_conda(want.specifier) or "", True
+            else:
+                yield want.name, want.specifier, want.role == "require"
 
 
 def uses_of(imports: Sequence[Import]) -> tuple[Use, ...]:

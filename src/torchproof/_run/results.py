@@ -91,6 +91,8 @@ def _still_holds(earlier: ProbeResult, probe: Probe, job: CellJob) -> bool:
         return False
     if earlier.first_try:
         return False
+    if probe.given and not (job.checklist and job.checklist.is_answered_by(earlier)):
+        return False
     if earlier.outcome == "timeout":
         return earlier.seconds >= (job.timeout or probe.timeout)
     if probe.name == EXCHANGE and "loaded" in earlier.details:

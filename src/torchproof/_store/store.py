@@ -99,6 +99,10 @@ class Store:
             yield environment_at(root, conda=bool(lock.conda_pins))
         self.space.keep_to_budget()
 
+    def discard(self, lock: Lock) -> None:
+        """Removes its environment, unless that is in use."""
+        self._slot(lock).remove()
+
     def is_intact(self, environment: Environment) -> bool:
         """Whether it is unaltered, after users' code ran in another that may share its files."""
         return slots.Slot.holding(environment.root).intact() == environment.root

@@ -28,6 +28,7 @@ class Marker(Struct):
     conda: list[str] = []  # the files of its conda packages
     cell: str = ""
     gpus: list[str] = []  # the compute capabilities that it was made for
+    imported: str = ""  # the lock and the list for which the `packages` probe last passed
     installed: dict[str, tuple[str, str]] = {}  # by name: what it was made from, and its version
 
 

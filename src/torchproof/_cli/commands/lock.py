@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from torchproof._cli import options
-from torchproof._cli.output import counted, print_json
+from torchproof._cli.output import counted, print_json, printable, repairs_as_json
 from torchproof._config.load import config_from_flags, load_config, load_mirrors
 from torchproof._errors import ExitCode, InputError, TorchproofError, problem_if, worst
 from torchproof._lock.lock import Locked, LockOptions, lock_config, lock_state
@@ -31,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="write nothing; exit 1 on a missing, stale or partial lock",
     )
+    add("--prove", action="store_true", help="build each lock, and repair it until it imports")
     add("--upgrade", action="store_true", help="plan and resolve anew, and print what moved")
     add(
         "--upgrade-package",
@@ -68,6 +69,12 @@ def execute(args: argparse.Namespace) -> ExitCode:
     packages, only = tuple(args.upgrade_package), tuple(args.only)
     wanted = LockOptions(args.upgrade, args.as_of, args.locker, packages, args.no_as_of, only)
     plan, results = lock_config(config, wanted, lambda plan: choose_cells(plan, only, None))
+    proved = ExitCode.OK
+    if args.prove:
+        from torchproof._prove.prove import exit_code_of, prove_locks
+
+        proofs = prove_locks(plan, results, anew=args.upgrade)
+        results, proved = [proof.locked for proof in proofs], exit_code_of(proofs)
     exports = []
     if args.export:
         from torchproof._lock.export import export_lock
@@ -76,11 +83,11 @@ def execute(args: argparse.Namespace) -> ExitCode:
     code = report_locks(plan, results, exports, as_json=args.json)
     # A matrix is expected to have holes. Here each OS and Python was asked for by name.
     lacks_a_lock = bool(args.files) and any(not answer.cells for answer in plan.asked_for)
-    return worst([code, problem_if(lacks_a_lock)])
+    return worst([code, problem_if(lacks_a_lock), proved])
 
 
 def _refuse_mixed_flags(args: argparse.Namespace) -> None:
-    changing = ("upgrade", "upgrade_package", "as_of", "no_as_of", "locker", "export")
+    changing = ("upgrade", "upgrade_package", "as_of", "no_as_of", "locker", "export", "prove")
     given = [f"--{name.replace('_', '-')}" for name in changing if getattr(args, name)]
     if args.check and given:
         remedy = f"Leave out {' and '.join(given)}."
@@ -156,7 +163,7 @@ def _print_locks(plan: Plan, results: Sequence[Locked], exports: Sequence[Path])
             partial = ", PARTIAL" if result.lock.omitted else ""
             print(f"{shown(result.path)}: {counted(len(result.lock.packages), 'package')}{partial}")
             for line in result.remarks if result.written or partial else result.outcome:
-                print(f"  {line}")
+                print(f"  {printable(line)}")
     for path in exports:
         print(f"{shown(path)}: exported")
     for reason in plan.brief_absences(_MOST_ABSENT):
@@ -175,4 +182,9 @@ def _named(result: Locked) -> TorchproofError:
 
 def _describe(lock: Lock, path: Path) -> dict[str, object]:
     extra = {"lock": str(path), "packages": lock.packages, "partial": bool(lock.omitted)}
-    return {**lock.cell.describe(), **extra}
+    return {
+        **lock.cell.describe(),
+        **extra,
+        "proved": lock.proved,
+        "repairs": repairs_as_json(lock),
+    }

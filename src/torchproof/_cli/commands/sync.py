@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from torchproof._cli import options
-from torchproof._cli.output import counted, print_json, printable
+from torchproof._cli.output import counted, print_json, printable, repairs_as_json
 from torchproof._cli.run_table import print_probes
 from torchproof._config.load import find_config, load_config
 from torchproof._errors import ExitCode
@@ -48,7 +48,8 @@ def execute(args: argparse.Namespace) -> ExitCode:
             "target": environment.root,
             "python": environment.python,
         }
-        print_json(facts | {"changes": synced.filling.changes, "probes": synced.checks})
+        seen = {"changes": synced.filling.changes, "probes": synced.checks}
+        print_json({**facts, **seen, "repairs": repairs_as_json(synced.chosen.lock)})
     else:
         _print(synced)
     return synced.exit_code
@@ -74,6 +75,10 @@ def _print(synced: Synced) -> None:
     if extra := filling.extra:
         more = f" and {len(extra) - _MOST_LISTED} more" if len(extra) > _MOST_LISTED else ""
         print(f"Not in the lock, and left as they are: {', '.join(extra[:_MOST_LISTED])}{more}.")
+    if synced.proof:
+        print(f"{shown(synced.proof.locked.path)}:")
+        for line in (*(f"repair: {each}" for each in lock.repairs), *synced.proof.locked.outcome):
+            print(f"  {printable(line)}")
     print_probes(synced.checks)
     if any(check.outcome in (*FAILURES, "error") for check in synced.checks):
         python = shown(filling.environment.python)
