@@ -10,16 +10,18 @@ import faulthandler
 import json
 import os
 import re
+import shutil
 import site
 import subprocess
 import sys
 import tempfile
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Dict, Iterator, List, Tuple
 
 import _importer
 from _distributions import Installed, canonical
-from _harness import OutcomeError, Report, outcome_of, own_work
+from _harness import OutcomeError, Report, describe, own_work
 
 Question = Dict[str, Any]  # module, name, weight, and a package or a place in the project
 Answer = Dict[str, Any]  # as `_importer` writes it; empty where all went well
@@ -56,10 +58,12 @@ def check(given: Dict[str, Any], report: Report) -> str:
     installed = Installed()
     groups = _groups(given, installed)
     report.step("import each package")
-    with tempfile.TemporaryDirectory() as home, ThreadPoolExecutor(_cores()) as pool:
+    home = tempfile.mkdtemp()
+    with ThreadPoolExecutor(_cores()) as pool:
         answered = list(pool.map(lambda group: _ask(group, home), groups))
+    shutil.rmtree(home, ignore_errors=True)
     failures: List[Dict[str, Any]] = []
-    unchecked: Dict[str, None] = {}
+    unchecked = dict.fromkeys(f"{file} can't be parsed" for file in given.get("unread", [])[:5])
     doubts: Dict[str, str] = {}
     for pairs in answered:
         failed = False
@@ -137,7 +141,7 @@ def _ask(questions: List[Question], home: str) -> List[Tuple[Question, Answer]]:
             return list(zip(questions, answers))
         last = f"{said.read()[-3000:]}\nthe process {ending}"
     ended = {"error": f"the process {ending}", "traceback": last, "missing": "", "exited": False}
-    pairs = list(zip(questions, [*answers, dict(ended, modules=[])]))
+    pairs = list(zip(questions, [*answers, dict(ended, modules=[], died=True)]))
     module = pairs[-1][0]["module"] + "."
     rest = [q for q in questions[len(pairs) :] if not (q["module"] + ".").startswith(module)]
     return pairs + (_ask(rest, home) if rest and pairs[-1][0]["weight"] != "needed" else [])
@@ -157,8 +161,11 @@ def _need(answer: Answer) -> str:
     said = "\n".join(line for line in answer["traceback"].split("\n") if not line.startswith(" "))
     has_gpu = int(os.environ.get("TORCHPROOF_GPUS") or os.path.exists("/dev/nvidiactl"))
     needs = _NEEDS if has_gpu else {"a GPU": _GPU, **_NEEDS}
-    # What is built against torch has to find CUDA's libraries in the lock.
-    for need, pattern in (needs if answer.get("with_torch") else {**needs, **_TOOLKIT}).items():
+    if answer.get("died"):  # Qt aborts. Other libraries warn of a missing GPU, and go on.
+        needs = {"a display": _NEEDS["a display"]}
+    elif not answer["with_torch"]:  # what is built against torch must find CUDA in the lock
+        needs = {**needs, **_TOOLKIT}
+    for need, pattern in needs.items():
         found = re.search(pattern, said)
         if found:
             return f"{need} ({found.group()})" if "lib" in found.group() else need
@@ -227,8 +234,11 @@ def main() -> None:
     report = Report(path)
     try:
         outcome, reason = "pass", check(_given(), report)
-    except Exception as error:
-        outcome, reason = outcome_of(error, report.current)
+    except OutcomeError as error:
+        outcome, reason = error.outcome, error.reason
+    except Exception as error:  # no package's code runs in this process
+        traceback.print_exc()
+        outcome, reason = "error", f"{report.current}: {describe(error)}"
     report.write(outcome=outcome, reason=reason)
     if path is None:
         result = {"outcome": outcome, "reason": reason, "details": report.details}

@@ -90,7 +90,7 @@ def test_an_import_gets_no_network_and_no_real_home(site, tmp_path, monkeypatch)
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 def test_a_crash_fails_and_a_kill_is_the_hosts(site):
-    site.add(package("crashes", "import os; os.abort()"))
+    site.add(package("crashes", "import os; print('no libcuda.so.1'); os.abort()"))
     site.add(package("killed", "import os; os.kill(os.getpid(), 9)"))
     assert probed(site, "crashes").reason == "import crashes: the process died with exit code -6"
     result = probed(site, "killed")

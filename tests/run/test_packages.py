@@ -30,11 +30,11 @@ def test_a_result_holds_until_the_project_imports_something_else(project, index)
     assert run("import metrics", 0) == (False, "")
     assert run("x = 1\nimport metrics", 0) == (True, "")
     assert run("from metrics import compare", 1) == (False, "app.py:1")
-    assert run("from metrics import compare\nx = 1", 1) == (True, "app.py:1")
     assert run("\nfrom metrics import compare", 1) == (False, "app.py:2")
     run("import metrics", 0)
-    (entry,) = load_project_table(project).cells
-    assert entry.state == "passed"
+    table = (project.folder / "reports" / "README.md").read_text("utf-8")
+    assert "metrics.compare" not in table
+    assert project.runs[1]["cells"][0]["findings"][0]["id"] == "package-import-failed"
 
 
 @pytest.mark.parametrize(

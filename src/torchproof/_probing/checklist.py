@@ -45,6 +45,7 @@ class Checklist(msgspec.Struct, frozen=True):
     packages: tuple[str, ...] = ()  # that were asked for, by their canonical names on PyPI
     fixed: tuple[str, ...] = ()  # whose version the user or the cell chose
     uses: tuple[Use, ...] = ()
+    unread: tuple[str, ...] = ()  # the project's files that could not be parsed
 
     @property
     def probe(self) -> Probe:

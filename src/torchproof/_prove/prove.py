@@ -12,7 +12,7 @@ from torchproof._index.index import pypi_index
 from torchproof._lock.lock import Locked, lock_state, store_for
 from torchproof._lock.plan import Plan
 from torchproof._lock.repairs import donor_for
-from torchproof._model.lock import Lock, Note
+from torchproof._model.lock import Lock, Note, Repair
 from torchproof._model.result import ProbeResult
 from torchproof._probing.checklist import failures
 from torchproof._probing.host import detect_host
@@ -40,7 +40,8 @@ def prove_locks(plan: Plan, results: Sequence[Locked], *, anew: bool = False) ->
         here = [each for each in results if each.lock and each.cell.platform == prover.platform]
         proofs = {each.cell: prover.prove(each, anew=anew) for each in here}
         donors = [proof.locked.lock for proof in proofs.values() if proof.locked.lock]
-        return [proofs.get(each.cell) or prover.hand_on(each, donors) for each in results]
+        earlier = {repair for each in here if each.lock for repair in each.lock.repairs}
+        return [proofs.get(each.cell) or prover.hand_on(each, donors, earlier) for each in results]
 
 
 def prove_with_others(plan: Plan, locked: Locked) -> Proof:
@@ -96,14 +97,16 @@ class _Prover:
         told = _report(result, trials)
         return Proof(_telling(locked, told), trials.builds, problem_if(not lock.proved))
 
-    def hand_on(self, locked: Locked, donors: Sequence[Lock]) -> Proof:
+    def hand_on(self, locked: Locked, donors: Sequence[Lock], earlier: set[Repair]) -> Proof:
+        """The donor's repairs take the place of those `earlier` ones that came from this system."""
         if not (lock := locked.lock):
             return Proof(locked)
         donor = donor_for(lock.cell, donors)
         # One that was proved on its own system knows better.
         if donor and not lock.proved and not self._relocker.other_owner(lock):
             theirs = {repair.package for repair in donor.repairs}
-            repairs = (*donor.repairs, *(r for r in lock.repairs if r.package not in theirs))
+            own = (r for r in lock.repairs if r.package not in theirs and r not in earlier)
+            repairs = (*donor.repairs, *own)
             try:
                 if set(repairs) != set(lock.repairs):
                     locked = self._relocker.store(locked, self._relocker.settled(lock, repairs))

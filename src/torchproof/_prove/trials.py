@@ -48,8 +48,8 @@ class Trials:
 
     @property
     def are_spent(self) -> bool:
-        # One is kept for the lock that is written, in case it differs from the last that was tried.
-        return self.builds >= MOST_BUILDS - 1 or self._locks >= _MOST_LOCKS
+        # A few are kept for the lock that is written, which may differ from all that were tried.
+        return self.builds >= MOST_BUILDS - 3 or self._locks >= _MOST_LOCKS
 
     def probe(self, lock: Lock, subjects: Collection[str] | None = None) -> ProbeResult:
         """Checks the whole list, or the part about these subjects."""

@@ -11,7 +11,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from torchproof._errors import InputError, ToolError
-from torchproof._knowledge.faults import host_findings
+from torchproof._knowledge.faults import finding, host_findings
 from torchproof._lock.plan import Plan
 from torchproof._model.cell import Cell
 from torchproof._model.config import Config, Request
@@ -19,13 +19,14 @@ from torchproof._model.host import Environment, Host
 from torchproof._model.lock import Lock
 from torchproof._model.result import (
     COMMAND,
+    FAILURES,
     CellResult,
     Finding,
     ProbeResult,
     evidence_of,
     verdict_of,
 )
-from torchproof._probing.checklist import Checklist
+from torchproof._probing.checklist import Checklist, failures
 from torchproof._probing.logs import log_path, new_log_folder
 from torchproof._probing.running import ExchangeFolder, probe_variables, run_probes
 from torchproof._probing.selection import (
@@ -213,6 +214,9 @@ def probe_cell(
         from torchproof._doctor.examination import diagnose  # slow to import; most cells pass
 
         found = diagnose(environment, host, result.probes, probe_variables(environment, scrub=True))
+        failed = (probe for probe in result.probes if probe.outcome in FAILURES)
+        if told := [each.told for probe in failed for each in failures(probe)]:
+            found = (finding("package-import-failed", told), *found)
     else:
         found = tuple(host_findings(result.probes))
     findings = tuple(_for_a_cell(each, environment) for each in found)

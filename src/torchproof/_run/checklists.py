@@ -3,9 +3,10 @@
 import functools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import get_args
 
+from msgspec.structs import astuple, replace
 from packaging.specifiers import SpecifierSet
 
 from torchproof import __version__
@@ -16,6 +17,7 @@ from torchproof._model.lock import Lock
 from torchproof._model.spelling import name_of
 from torchproof._model.wheels import Target
 from torchproof._probing.checklist import Checklist, Use, Weight
+from torchproof._project.code_map import role_of
 from torchproof._project.drafting import draft_for
 from torchproof._project.imports import Import, find_imports
 from torchproof._project.ranges import exact_version, from_conda
@@ -23,7 +25,7 @@ from torchproof._project.reading import read_package, read_project
 from torchproof._resolve.verify import applicable
 from torchproof._system.files import cache_dir
 from torchproof._system.memo import remembered
-from torchproof._system.trees import own_files, state_of
+from torchproof._system.trees import PACKAGE_FILES, own_files, state_of
 
 _FOLDERS_OF_FILES = ("requirements", "reqs", "env", "envs", "environments", "conda")
 
@@ -33,22 +35,16 @@ class Checklists:
 
     def __init__(self, config: Config) -> None:
         self._config = config
-        self._uses = functools.cache(self._read_uses)
+        self._of_code = functools.cache(self._read_code)
 
     def of(self, lock: Lock, request: Request) -> Checklist:
         wanted, locked = declared(lock, request), versions_in(lock)
-        # Only the lock knows what a build backend asked for, and what a folder is called.
-        askers = (via for via in lock.via if via.by not in lock.packages)
-        asked = {via.package for via in askers if not via.by.startswith(("torchproof's ", "the "))}
-        asked -= {
-            via.package for via in lock.via if via.by.endswith(("(constraint)", "(override)"))
-        }
-        names = {"torch", *_required(lock, request), *(pypi_names(name)[0] for name in asked)}
+        names = {"torch", *_required(lock, request), *_named_in_the_lock(lock)}
         pinned = (name for name, specifier in wanted.items() if exact_version(str(specifier)))
-        return Checklist(
-            tuple(sorted(names & locked.keys())),
-            tuple(sorted({"torch", *paired_packages(), *pinned} & locked.keys())),
-            self._uses(self._folder(request)),
+        return replace(
+            self._of_code(self._folder(request)),
+            packages=tuple(sorted(names & locked.keys())),
+            fixed=tuple(sorted({"torch", *paired_packages(), *pinned} & locked.keys())),
         )
 
     def _folder(self, request: Request) -> Path:
@@ -58,14 +54,18 @@ class Checklists:
         is_apart = bool(request.from_files) and folder.name in _FOLDERS_OF_FILES
         return folder.parent if is_apart else folder
 
-    def _read_uses(self, folder: Path) -> tuple[Use, ...]:
+    def _read_code(self, folder: Path) -> Checklist:
         ours = (self._config.envs, self._config.reports, cache_dir(), CI_FOLDER.absolute())
         paths = own_files(folder, ours)
         code = state_of(folder, (path for path in paths if path.suffix == ".py"))
         key = ascii([__version__, code, *map(str, paths)])
-        return remembered(
-            "uses", key, tuple[Use, ...], lambda: uses_of(find_imports(folder, paths).found)
-        )
+
+        def read() -> Checklist:
+            found, unread = astuple(find_imports(folder, paths))
+            own = (file for file in unread if role_of(PurePosixPath(file)) == "code")
+            return Checklist(uses=uses_of(found), unread=tuple(own))
+
+        return remembered("uses", key, Checklist, read)
 
 
 def declared(lock: Lock, request: Request) -> dict[str, SpecifierSet]:
@@ -79,6 +79,15 @@ def declared(lock: Lock, request: Request) -> dict[str, SpecifierSet]:
 
 def _required(lock: Lock, request: Request) -> Iterator[str]:
     return (name for name, _, is_required in _wants(lock, request) if is_required)
+
+
+def _named_in_the_lock(lock: Lock) -> Iterator[str]:
+    """Only it knows what a build backend asked for, and what a folder or repository is called."""
+    sources = {source.name for source in lock.sources}
+    for via in lock.via:
+        by_project = PurePosixPath(via.by).name in PACKAGE_FILES
+        if by_project or (via.package in sources and via.by not in lock.packages):
+            yield pypi_names(via.package)[0] if lock.conda_pins else via.package
 
 
 def _wants(lock: Lock, request: Request) -> Iterator[tuple[str, str, bool]]:
