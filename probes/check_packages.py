@@ -186,7 +186,9 @@ def _counts(question: Question, answer: Answer, installed: Installed, fixed: Lis
     if weight == "used":
         # The author had the pinned release too, so something keeps that line from running.
         return not (absent or set(owners).intersection(fixed))
-    return bool(weight == "needed" or (weight == "if-installed" and owners))
+    if weight == "if-installed":
+        return bool(owners) or missing in _TAKEN_FOR_GRANTED
+    return bool(weight == "needed")
 
 
 def _told(question: Question, answer: Answer) -> str:

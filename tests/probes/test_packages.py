@@ -116,6 +116,7 @@ def test_the_projects_names_are_followed_through_modules_only(site):
         (("lib", "lib.gone", "if-installed"), (), "fail"),
         (("absent", "", "needed"), (), "fail"),
         (("absent", "", "if-installed"), (), "pass"),
+        (("pkg_resources", "", "if-installed"), (), "fail"),
         (("absent", "", "used"), (), "pass"),
     ],
 )

@@ -44,6 +44,7 @@ def test_a_result_holds_until_the_project_imports_something_else(project, index)
         ({"a.py": "import thing", "b.py": "import torch"}, "if-installed"),
         ({"a.py": "import yaml", "b.py": "import torch"}, "needed"),
         ({"a.py": "import torch, b", "b.py": "import thing"}, "needed"),
+        ({"a.py": "import torch, an_extra"}, "if-installed"),
         ({"a.py": "def f():\n  import thing"}, "used"),
         ({"p/__init__.py": "", "p/plugin.py": "import thing"}, "used"),
         ({"a.py": "", "tools/convert.py": "import thing"}, "stray"),
@@ -54,5 +55,5 @@ def test_a_result_holds_until_the_project_imports_something_else(project, index)
 )
 def test_an_import_weighs_by_how_surely_it_runs(project, files, weight):
     paths = [project.write(name, text) for name, text in files.items()]
-    uses = uses_of(find_imports(project.folder, paths).found)
+    uses = uses_of(find_imports(project.folder, paths).found, {"an-extra"})
     assert next((use.weight for use in uses if use.module != "torch"), None) == weight

@@ -1,13 +1,15 @@
 """Draws up what the `packages` probe checks in a cell: what was asked for, and what is imported."""
 
 import functools
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import get_args
 
 from msgspec.structs import astuple, replace
 from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 
 from torchproof import __version__
 from torchproof._knowledge.companions import paired_packages
@@ -23,11 +25,12 @@ from torchproof._project.imports import Import, find_imports
 from torchproof._project.ranges import exact_version, from_conda
 from torchproof._project.reading import read_package, read_project
 from torchproof._resolve.verify import applicable
-from torchproof._system.files import cache_dir
+from torchproof._system.files import MAX_TEXT_BYTES, cache_dir, decode_text, relative
 from torchproof._system.memo import remembered
 from torchproof._system.trees import PACKAGE_FILES, own_files, state_of
 
 _FOLDERS_OF_FILES = ("requirements", "reqs", "env", "envs", "environments", "conda")
+_DECLARING = re.compile(r"pyproject\.toml|setup\.(py|cfg)|[^/]*require[^/]*(/[^/]*)?\.(txt|in)")
 
 
 class Checklists:
@@ -58,12 +61,13 @@ class Checklists:
         ours = (self._config.envs, self._config.reports, cache_dir(), CI_FOLDER.absolute())
         paths = own_files(folder, ours)
         code = state_of(folder, (path for path in paths if path.suffix == ".py"))
-        key = ascii([__version__, code, *map(str, paths)])
+        mentioned = _mentioned(folder, paths)
+        key = ascii([__version__, code, *map(str, paths), *sorted(mentioned)])
 
         def read() -> Checklist:
             found, unread = astuple(find_imports(folder, paths))
             own = (file for file in unread if role_of(PurePosixPath(file)) == "code")
-            return Checklist(uses=uses_of(found), unread=tuple(own))
+            return Checklist(uses=uses_of(found, mentioned), unread=tuple(own))
 
         return remembered("uses", key, Checklist, read)
 
@@ -105,8 +109,18 @@ def _wants(lock: Lock, request: Request) -> Iterator[tuple[str, str, bool]]:
                 yield want.name, want.specifier, want.role == "require"
 
 
-def uses_of(imports: Sequence[Import]) -> tuple[Use, ...]:
-    """Each module and name once, where it weighs the most."""
+def _mentioned(folder: Path, paths: Sequence[Path]) -> set[str]:
+    """Every name in the project's dependency files, also in extras and comments."""
+    files = (p for p in paths if _DECLARING.fullmatch(relative(p, folder)) and p.is_file())
+    texts = (decode_text(path.read_bytes()[:MAX_TEXT_BYTES]) for path in files)
+    return {canonicalize_name(word) for text in texts for word in re.findall(r"\w[\w.-]*", text)}
+
+
+def uses_of(imports: Sequence[Import], mentioned: Collection[str] = ()) -> tuple[Use, ...]:
+    """Each module and name once, where it weighs the most.
+
+    What is `mentioned` and not in the lock was left out on purpose, as an extra is.
+    """
     counted = [each for each in imports if not each.optional and _is_in_use(each)]
     programs, users = set[str](), defaultdict[str, set[str]](set)
     for each in counted:
@@ -115,12 +129,14 @@ def uses_of(imports: Sequence[Import]) -> tuple[Use, ...]:
             users[each.module.partition(".")[0]] |= set() if each.lazy else {each.file}
 
     def weighed(each: Import) -> Iterator[Use]:
+        top = each.module.partition(".")[0]
         # One program among several may be for a service that the project never meant to declare.
-        is_apart = not each.project and users[each.module.partition(".")[0]] != programs
+        is_apart = each.reach == "program" and not each.project and users[top] != programs
+        may_lack = is_apart or (each.project or canonicalize_name(top)) in mentioned
         later: Weight = "stray" if each.reach == "none" else "used"
         first = later
         if each.reach in ("program", "imported") and not each.lazy:
-            first = "if-installed" if each.reach == "program" and is_apart else "needed"
+            first = "if-installed" if may_lack else "needed"
         yield Use(each.module, "", first, f"{each.file}:{each.line}")
         for name, line in each.names.items():
             weight = first if name in each.at_once else later
