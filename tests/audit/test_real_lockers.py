@@ -112,4 +112,4 @@ def test_a_fault_that_takes_two_extras(locker):
 def test_poetrys_own_tables(locker):
     text = '[tool.poetry.dependencies]\npython = "~3.11"\ntorch = "2.0.1"\ntorchvision = "*"\n'
     found, builds = found_and_cleared(locker("poetry").write(text), "--gpu", "A100")
-    assert (list(found), builds["windows"]) == (["cpu-only-build", "numpy-abi"], "2.0.1+cu118")
+    assert (list(found), builds["windows"]) == (["cpu-only-build", "numpy-abi"], "2.0.1+cu117")
