@@ -152,7 +152,7 @@ def test_the_second_file_is_checked_rewritten_and_removed(project, library):
 
 
 def test_a_setup_py_is_asked_with_no_torch(project, library, index, tmp_path):
-    index.add(real_setuptools())
+    index.add(*real_setuptools())
     script = """
         import torch
         from setuptools import setup

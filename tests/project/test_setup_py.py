@@ -11,9 +11,10 @@ HEAD = "from setuptools import setup\n"
     "script",
     [
         "setup(install_requires=['a>=1', 'b'])",
-        "A = 'a>=1'\nNEEDS: list = [A]\nif __name__ == '__main__':\n setup(install_requires=NEEDS + ['b'])",
+        "A = 'a>=1'\nN: list = [A]\nif __name__ == '__main__':\n setup(install_requires=N + ['b'])",
         "setup(install_requires='\\n a>=1  # why\\n\\n b')",
-        "setup(**dict(install_requires=('a>=1',), extras_require={':os_name==\"posix\"': ['b'], 'x': ['c']}))",
+        "setup(**dict(install_requires=('a>=1',), "
+        "extras_require={':os_name==\"posix\"': ['b'], 'x': ['c']}))",
     ],
 )
 def test_literal_needs_are_read(tmp_path, script):

@@ -90,11 +90,11 @@ def test_bisect_looks_below_the_declared_range(mine):
 
 
 def test_a_setup_py_that_computes_its_needs_is_asked(project, index):
-    index.add(real_setuptools(), torch_wheel("2.4.1"), torch_wheel("2.5.1"), wheel("other", "1.0"))
+    index.add(*real_setuptools(), torch_wheel("2.4.1"), torch_wheel("2.5.1"), wheel("other", "1.0"))
     script = """
         from setuptools import setup
-        setup(name="mine", version="1", packages=[], install_requires=open("requirements.txt").read(),
-              extras_require={"test": ["other"]})
+        setup(name="mine", version="1", packages=[], extras_require={"test": ["other"]},
+              install_requires=open("requirements.txt").read())
     """
     write_files(project.folder, {"setup.py": script, "requirements.txt": "torch<2.5"})
     project.configure(project=".[test]")

@@ -67,7 +67,7 @@ def extension(project, index, tmp_path):
     def publish(sources, *, cuda=None, needs=""):
         files = {"setup.py": SCRIPT.format(sources=sources), "a.cpp": "int a(", "a.cu": ""}
         index.add(archive(write_files(tmp_path / "ops", files), "ops", needs=needs))
-        index.add(real_setuptools(), torch_with_extensions("2.5.1", cuda=cuda))
+        index.add(*real_setuptools(), torch_with_extensions("2.5.1", cuda=cuda))
         project.configure(requirements=["above"])
         index.add(wheel("above", "1", requires=["ops"]))
 

@@ -91,10 +91,12 @@ def archive(folder, name, version="1.0", needs=None):
 
 
 def real_setuptools():
-    installed = distribution("setuptools")
-    kept = (f for f in installed.files if f.suffix != ".pyc" and "tests" not in f.parts)
+    return [_repacked("setuptools"), _repacked("wheel")]
+
+
+def _repacked(name):
+    installed = distribution(name)
+    kept = (f for f in installed.files if f.suffix != ".pyc" and not {"tests", ".."} & {*f.parts})
     records = ("METADATA", "RECORD", "WHEEL", "INSTALLER", "REQUESTED")
     own = (f for f in kept if not (f.parts[0].endswith("-info") and f.name in records))
-    return wheel(
-        "setuptools", installed.version, files={f.as_posix(): f.read_binary() for f in own}
-    )
+    return wheel(name, installed.version, files={f.as_posix(): f.read_binary() for f in own})

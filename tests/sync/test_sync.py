@@ -132,7 +132,7 @@ def test_it_chooses_for_a_described_machine_and_then_stays(project, index):
 
 
 def test_our_folders_are_not_taken_for_packages_of_the_project(mine, index):
-    index.add(real_setuptools())
+    index.add(*real_setuptools())
     pyproject = '[build-system]\nrequires = ["setuptools"]\n[project]\nname = "mine"\nversion = "1"'
     write_files(mine.folder, {"pyproject.toml": pyproject, "mine/__init__.py": ""})
     mine.configure(project=".")

@@ -114,10 +114,12 @@ def source_requirement(source: SourcePin) -> str:
         )
         return f"-e {shlex.quote(path)}" if source.editable else path
     address = f"git+{source.location}@{source.revision}"
-    fields = [f"egg={source.name}"] * source.editable
+    # Before 24.1, pip refuses `name @ address` where the address has no host.
+    by_egg = source.editable or source.location.startswith("file:")
+    fields = [f"egg={source.name}"] * by_egg
     fields += [f"subdirectory={quote(source.subdirectory)}"] * bool(source.subdirectory)
     address += "#" * bool(fields) + "&".join(fields)
-    return f"-e {address}" if source.editable else f"{source.name} @ {address}"
+    return "-e " * source.editable + address if by_egg else f"{source.name} @ {address}"
 
 
 def _source_text(source: SourcePin) -> str:
