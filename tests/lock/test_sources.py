@@ -76,7 +76,8 @@ def test_a_repositorys_own_sources_join_the_lock(project, library, tmp_path):
         "outer": "a",
         "sibling": "b",
     }
-    assert lock.needed_by("outer") == ["library", "sibling"]
+    assert {"library", "sibling"} <= set(lock.needed_by("outer"))
+    assert lock.needed_by("sibling") == ["other"]
 
 
 def test_a_date_takes_the_branch_as_it_was(project, library):

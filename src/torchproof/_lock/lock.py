@@ -237,6 +237,7 @@ def lock_job(config: Config, state: LockState, options: LockOptions) -> LockJob:
         limits=config.limits,
         locker=_locker(state, options.locker or config.locker),
         previous=old if options.packages or config.as_of in (None, kept_date) else None,
+        repositories=tuple(s.location for s in state.lock.sources) if state.lock else (),
         upgrade=named_in(old, options.packages),
         lift=how_to_lift(config, by_flag=bool(options.as_of)),
     )

@@ -88,6 +88,7 @@ class Sources:
                 as_of=job.as_of,
                 previous=job.previous,
                 upgrade=job.upgrade,
+                locked=job.repositories,
             )
             .read(request)
             .pin(job.needs.requirements)

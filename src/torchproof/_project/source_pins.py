@@ -71,12 +71,13 @@ class Gathering:
         as_of: date | None = None,
         previous: Lock | None = None,
         upgrade: Sequence[str] = (),
+        locked: Sequence[str] = (),
     ) -> None:
         self._config, self._commits, self._target, self._as_of = config, commits, target, as_of
         outputs = Origins(mirrors, config.envs, config.reports).outputs
         self._reader = PackageReader(target, torch, mirrors, outputs)
         self._kept = [s for s in (previous.sources if previous else ()) if s.name not in upgrade]
-        self._locked = {s.location for s in previous.sources} if previous else set()
+        self._locked = locked
         self._seen: dict[object, str] = {}  # the name of the package at each place
         self.project = Project()
         self.sources: dict[str, Sourced] = {}

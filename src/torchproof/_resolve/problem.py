@@ -52,6 +52,7 @@ class LockJob(Struct, frozen=True):
     limits: bool = True
     locker: LockerName | None = None  # None: uv, or conda-lock for a conda cell
     previous: Lock | None = None  # its versions stay wherever they still can
+    repositories: tuple[str, ...] = ()  # those of the lock that this replaces, even in an upgrade
     asked: tuple[Demand, ...] = ()  # the user's part of `needs`, with the places that it is from
     upgrade: tuple[str, ...] = ()  # packages to move as far as they can go
     bounds: tuple[str, ...] = ()  # an upgrade's constraints; unlike the user's, they lift no limit
