@@ -51,6 +51,7 @@ def test_a_command_is_split_as_a_shell_would(tmp_path, written, words):
         ("pytest # all", "`#`"),
         ("python tests\\run.py", "paths with /"),
         ("pytest -k 'a", "never closed"),
+        ("pytest\u00a0-q", "unusual space, U+00A0"),
         ("  ", "empty"),
         ([], "empty"),
         ([""], "empty"),

@@ -85,6 +85,9 @@ def _split(text: str) -> list[str]:
         return found[0] if (found := re.search(_EXPANSION, inside)) else "_"
 
     bare = _QUOTED.sub(still_live, text)
+    if odd := re.search(r"[^\S \t\r\n]", bare):  # as pasted from a page; it parts no words
+        cause = f"it holds an unusual space, U+{ord(odd[0]):04X}"
+        raise InputError(cause, remedy=f"Type a plain one there. {_AS_IT_IS}")
     for pattern, remedy in _SHELL_SYNTAX.items():
         if found := re.search(pattern, bare):
             raise _needs_a_shell(found[0], remedy)
