@@ -5,6 +5,7 @@ import sys
 from functools import partial
 
 import pytest
+import tomlkit
 
 from support.packages import commit, git, package, real_setuptools, write_files
 from support.wheels import torch_wheel, wheel
@@ -59,6 +60,15 @@ def test_plain_pip_installs_both_files(project, library, tmp_path):
         subprocess.run([*pip, flag, "-r", file], cwd=project.folder, check=True)
     assert (site / "library.py").read_text() == "AT = 1"
     assert {"helper", "other", "torch", "vendored.py"} <= {path.name for path in site.iterdir()}
+
+
+def test_an_export_links_only_packages_that_it_holds(project, library, index):
+    index.add(wheel("above", "1", requires=["library", "other"]))
+    project.configure(requirements=["above", f"library @ git+{library.as_uri()}"])
+    project("lock", "--export")
+    (export,) = (project.folder / "envs").rglob("pylock*.toml")
+    above = next(p for p in tomlkit.parse(export.read_text())["packages"] if p["name"] == "above")
+    assert above["dependencies"] == [{"name": "other"}]
 
 
 def test_a_repositorys_own_sources_join_the_lock(project, library, tmp_path):

@@ -64,7 +64,7 @@ def _pip_package(pin: Pin, file: DistFile, lock: Lock) -> dict[str, object]:
         "name": pin.name,
         "version": Quoted(pin.version),
         "manager": "pip",
-        "dependencies": {name: Quoted("*") for name in lock.needed_by(pin.name)},
+        "dependencies": {name: Quoted("*") for name in lock.hashed_needs(pin.name)},
         "url": file.url,
         "hash": {"sha256": Quoted(file.sha256)},
     }

@@ -154,7 +154,7 @@ def _package(pin: Pin, files: Sequence[DistFile], lock: Lock) -> pylock.Package:
     return pylock.Package(
         name=canonicalize_name(pin.name),
         version=Version(pin.version) if pin.version else None,
-        dependencies=[{"name": name} for name in lock.needed_by(pin.name)] or None,
+        dependencies=[{"name": name} for name in lock.hashed_needs(pin.name)] or None,
         tool={"torchproof": {"via": askers}} if askers else None,
         archive=pylock.PackageArchive(**place(archive)) if archive else None,
         sdist=pylock.PackageSdist(name=sdist.filename, **place(sdist)) if sdist else None,

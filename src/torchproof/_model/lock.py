@@ -153,6 +153,11 @@ class Lock(Struct, frozen=True):
         """The packages that this one asked for."""
         return [via.package for via in self.via if via.by == package]
 
+    def hashed_needs(self, package: str) -> list[str]:
+        """Those of them that an export holds, which has no sources."""
+        sources = {source.name for source in self.sources}
+        return [name for name in self.needed_by(package) if name not in sources]
+
 
 class Move(Struct, frozen=True):
     """A package's versions in two locks. None is a package that was not there."""
