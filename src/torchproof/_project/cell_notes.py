@@ -38,7 +38,8 @@ def _python_notes(wishes: Wishes, request: Request, cell: Cell) -> Iterator[Note
             reason = f"it is the nearest with a build of torch {cell.torch} for {cell.platform}"
         yield said.line.note(f"Python {cell.python} is used instead: {reason}")
     if not request.python and not wishes.pinned_python:
-        yield Note(f"the files leave Python open: chose {cell.python}; --python sets another")
+        how = "--python, or `python` in a config, sets another"
+        yield Note(f"the files leave Python open: chose {cell.python}; {how}")
 
 
 def _torch_notes(draft: Draft, wishes: Wishes, request: Request, cell: Cell) -> Iterator[Note]:
