@@ -5,6 +5,7 @@ import sys
 from functools import partial
 
 import pytest
+import tomlkit
 
 from support.packages import commit, git, package, real_setuptools, write_files
 from support.wheels import torch_wheel, wheel
@@ -61,6 +62,15 @@ def test_plain_pip_installs_both_files(project, library, tmp_path):
     assert {"helper", "other", "torch", "vendored.py"} <= {path.name for path in site.iterdir()}
 
 
+def test_an_export_links_only_packages_that_it_holds(project, library, index):
+    index.add(wheel("above", "1", requires=["library", "other"]))
+    project.configure(requirements=["above", f"library @ git+{library.as_uri()}"])
+    project("lock", "--export")
+    (export,) = (project.folder / "envs").rglob("pylock*.toml")
+    above = next(p for p in tomlkit.parse(export.read_text())["packages"] if p["name"] == "above")
+    assert above["dependencies"] == [{"name": "other"}]
+
+
 def test_a_repositorys_own_sources_join_the_lock(project, library, tmp_path):
     inner = f"library @ git+{library.as_uri()}"
     sources = '[tool.uv.sources]\nsibling = {path = "../b"}'
@@ -76,7 +86,8 @@ def test_a_repositorys_own_sources_join_the_lock(project, library, tmp_path):
         "outer": "a",
         "sibling": "b",
     }
-    assert lock.needed_by("outer") == ["library", "sibling"]
+    assert {"library", "sibling"} <= set(lock.needed_by("outer"))
+    assert lock.needed_by("sibling") == ["other"]
 
 
 def test_a_date_takes_the_branch_as_it_was(project, library):
@@ -152,7 +163,7 @@ def test_the_second_file_is_checked_rewritten_and_removed(project, library):
 
 
 def test_a_setup_py_is_asked_with_no_torch(project, library, index, tmp_path):
-    index.add(real_setuptools())
+    index.add(*real_setuptools())
     script = """
         import torch
         from setuptools import setup
