@@ -64,6 +64,7 @@ def check(given: Dict[str, Any], report: Report) -> str:
     shutil.rmtree(home, ignore_errors=True)
     failures: List[Dict[str, Any]] = []
     unchecked = dict.fromkeys(f"{file} can't be parsed" for file in given.get("unread", [])[:5])
+    excused: Dict[str, Dict[str, Any]] = {}
     doubts: Dict[str, str] = {}
     for pairs in answered:
         failed = False
@@ -71,7 +72,9 @@ def check(given: Dict[str, Any], report: Report) -> str:
             need = _need(answer)
             subject = question.get("package") or question["module"].partition(".")[0]
             if need:
-                unchecked[f"{next(iter(installed.owners(subject)), subject)} needs {need}"] = None
+                told = f"{next(iter(installed.owners(subject)), subject)} needs {need}"
+                unchecked[told] = None
+                excused.setdefault(told, dict(_failure(question, answer, installed), told=told))
             elif not _counts(question, answer, installed, given.get("fixed", ())):
                 doubts.setdefault(answer["error"], _told(question, answer))
             elif not failed:
@@ -82,6 +85,7 @@ def check(given: Dict[str, Any], report: Report) -> str:
         checked=len(groups),
         failures=failures,
         unchecked=list(unchecked),
+        excused=list(excused.values()),
         doubts=list(doubts.values())[:_MOST_KEPT],
     )
     if failures:

@@ -91,6 +91,42 @@ def test_dates_find_a_package_that_the_traceback_does_not_name(project, index):
     assert (repairs(cell), cell["packages"]["bystander"]) == (["deep<=1.2"], "1.4")
 
 
+NO_LIBRARY = "raise OSError('sndfile library not found')"
+
+
+def test_a_release_that_stops_the_import_before_its_fault_is_no_repair(project, index):
+    release(index, "sound", "0.9", "2020-01-01", NO_LIBRARY)
+    release(index, "sound", "1.0", "2025-01-01")
+    release(index, "audio", "1.0", "2020-06-01", "import sound\nassert False", ["sound"])
+    project.configure(requirements=["audio==1.0"])
+    cell = proved(project, code=1)
+    assert (cell["proved"], cell["repairs"]) == (False, [])
+    assert "tried sound==0.9: it can't be checked here: audio needs a system" in cell["notes"]
+
+
+def test_a_repair_stands_where_the_import_goes_on_to_what_the_host_lacks(project, index):
+    release(index, "sound", "1.0", "2020-01-01", NO_LIBRARY)
+    code = "from metrics import compare\nimport sound"
+    release(index, "audio", "1.0", "2020-06-01", code, ["metrics", "sound"])
+    project.configure(requirements=["audio==1.0"])
+    cell = proved(project)
+    assert repairs(cell) == ["metrics<=0.9"]
+    assert "not checked here: audio needs a system library" in cell["notes"]
+
+
+def test_a_hold_that_is_too_old_for_another_package_is_raised(project, index):
+    for minor in range(1, 7):
+        code = f"level = {minor}" + "\nalias = 1" * (minor < 4)
+        release(index, "arrays", f"1.{minor}", f"{2019 + minor}-01-01", code)
+    release(index, "arrays", "2.0", "2026-01-01", "level = 7")
+    code = "import arrays\nassert arrays.level >= 3, 'newer arrays needed'"
+    release(index, "jit", "1.0", "2025-06-01", code)
+    code = "import jit\nfrom arrays import alias"
+    release(index, "audio", "1.0", "2020-06-01", code, ["arrays", "jit"])
+    project.configure(requirements=["audio==1.0"])
+    assert repairs(proved(project)) == ["arrays<=1.3"]
+
+
 @pytest.mark.parametrize("exported", ["", "six==1\nidna==1\ncertifi==1\nurllib3==1\npytz==1"])
 def test_a_pin_never_moves_and_the_failure_is_told(project, index, exported):
     for line in exported.split():

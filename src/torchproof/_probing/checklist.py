@@ -72,3 +72,8 @@ class Checklist(msgspec.Struct, frozen=True):
 
 def failures(result: ProbeResult) -> tuple[Failure, ...]:
     return msgspec.convert(result.details.get("failures", ()), tuple[Failure, ...])
+
+
+def excused(result: ProbeResult) -> tuple[Failure, ...]:
+    """The imports that stopped at something which the host lacks."""
+    return msgspec.convert(result.details.get("excused", ()), tuple[Failure, ...])

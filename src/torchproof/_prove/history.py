@@ -65,6 +65,11 @@ def newest_on(day: date, releases: list[Release]) -> Release:
     return max((each for each in releases if each.day and each.day <= day), default=releases[0])
 
 
+def series_ends(releases: list[Release]) -> list[Release]:
+    """The last release of each minor version, from a list that has the oldest first."""
+    return list({each.version.release[:2]: each for each in releases}.values())
+
+
 def _locked(package: str, lock: Lock) -> Version | None:
     try:
         return Version(Version(versions_in(lock).get(package, "")).public)

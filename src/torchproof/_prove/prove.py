@@ -134,19 +134,24 @@ class _Prover:
             log.info("%s", failure.told)
             # One that was mended before has been broken again: both sides must now be watched.
             subjects = mended if failure.subject in mended else {failure.subject}
-            found = Search(lock, trials.tester(lock, set(subjects)), history).mend(failure)
+            others = {each.subject for each in left} - hopeless - {failure.subject}
+            found = Search(lock, trials.tester(lock, set(subjects)), history).mend(
+                failure, refine=trials.tester(lock, set(subjects), waiting=len(others))
+            )
             if not found:
                 hopeless.add(failure.subject)
                 continue
             lock = found
             mended.add(failure.subject)
-            others = {each.subject for each in left} - hopeless - {failure.subject}
             left = failures(trials.probe(lock, others)) if others else ()
             left = left or failures(trials.probe(lock))
         if lock is start:
             return start
         lock = self._relocker.settled(lock, lock.repairs)
-        remaining = {each.subject for each in failures(trials.probe(lock))}
+        result = trials.probe(lock)
+        remaining = {
+            each.subject for each in (*failures(result), *trials.hidden(start, lock, result))
+        }
         return lock if remaining < {each.subject for each in at_first} else start
 
 

@@ -12,10 +12,10 @@ from torchproof._knowledge.modules import project_of
 from torchproof._knowledge.names import versions_in
 from torchproof._model.lock import Lock, Repair
 from torchproof._probing.checklist import Failure
-from torchproof._prove.history import History
+from torchproof._prove.history import History, series_ends
 from torchproof._prove.suspects import from_dates, from_traceback, held
 
-_TRIALS_A_TRACEBACK = 12
+_TRIALS_A_TRACEBACK = 16
 _DEEPEST = 4  # faults that hide one behind another
 
 
@@ -40,10 +40,11 @@ class Search:
         self._seen: set[tuple[str, bool]] = set()
         self._trials_left = 0
 
-    def mend(self, failure: Failure) -> Lock | None:
+    def mend(self, failure: Failure, refine: Tester) -> Lock | None:
+        """`refine` raises the holds that work, and may run out of builds sooner."""
         broken = Trial(self._start, failure)
         found = self._by_traceback(broken) or self._by_dates(failure)
-        return found and self._loosened(found, broken)
+        return found and Search(self._start, refine, self._history)._loosened(found, broken)
 
     def _raised(self, lock: Lock, package: str, broken: Trial) -> Lock:
         """The lock with its hold at the newest release that works, below that in `broken`."""
@@ -80,16 +81,48 @@ class Search:
             return lock
         self._seen.add(_kind(trial))
         for rungs in from_traceback(failure, lock, self._history) if depth else ():
+            unchanged = lock
             for repair in rungs:
                 if self._trials_left <= 0:
                     return None
                 if tried := self._test(_merged([repair], lock.repairs)):
                     self._trials_left -= 1
-                    if self._is_news(tried):
-                        if found := self._follow(tried, depth - 1):
-                            return found
-                        break
+                    if not self._is_news(tried):
+                        unchanged = tried.lock
+                        continue
+                    if found := self._follow(
+                        self._mildest(tried, repair, trial, unchanged), depth - 1
+                    ):
+                        return found
+                    break
         return None
+
+    def _mildest(self, tried: Trial, repair: Repair, broken: Trial, unchanged: Lock) -> Trial:
+        """A hold that is part of the next failure may be too old: tries the series above it."""
+        package, failure = repair.package, broken.failure
+        if not (failure and tried.failure and package in tried.failure.involved):
+            return tried
+        if not repair.specifier.startswith("<=") or package not in versions_in(unchanged):
+            return tried
+        lowest, highest = (Version(versions_in(each)[package]) for each in (tried.lock, unchanged))
+        between = [
+            release
+            for release in series_ends(self._history.older(package, unchanged))
+            if lowest < release.version and release.version.release[:2] != highest.release[:2]
+        ]
+        trials = {-1: tried}
+
+        def mark(place: int) -> Mark:
+            if self._trials_left <= 0 or any(not each.failure for each in trials.values()):
+                return "skip"
+            hold = held(package, between[place], failure, broken.lock)
+            if not (trial := self._test(_merged([hold], broken.lock.repairs))):
+                return "skip"
+            self._trials_left -= 1
+            trials[place] = trial
+            return "good" if self._is_news(trial) else "bad"
+
+        return trials[find_boundary(range(-1, len(between) + 1), mark, lambda *_: True).last_good]
 
     def _by_dates(self, failure: Failure) -> Lock | None:
         for _, holds in from_dates(failure, self._start, self._history):

@@ -7,7 +7,7 @@ from torchproof._knowledge.modules import last_to_have, project_of
 from torchproof._knowledge.names import versions_in
 from torchproof._model.lock import Lock, Repair
 from torchproof._probing.checklist import Failure
-from torchproof._prove.history import History, Release, newest_on
+from torchproof._prove.history import History, Release, newest_on, series_ends
 
 _YEAR = timedelta(days=365)
 _SERIES_BACK = (1, 3, 8, 20)
@@ -68,7 +68,7 @@ def _rungs(older: list[Release], locked: str, era: date | None, day: date | None
         then = newest_on(era, older)
         rungs = [then, *(rung for rung in rungs if rung > then)]
     if not (era and day and day - era > _YEAR):
-        series = list({each.version.release[:2]: each for each in older}.values())
+        series = series_ends(older)
         rungs += [series[-min(back, len(series))] for back in _SERIES_BACK]
     ordered = sorted(set(rungs), reverse=True)
     # Names go at a major version far more often than between two.

@@ -7,11 +7,12 @@ from collections.abc import Collection, Sequence
 from msgspec.structs import replace
 
 from torchproof._errors import ToolError
+from torchproof._knowledge.names import versions_in
 from torchproof._lock.upgrade import named_in
 from torchproof._model.host import Host
 from torchproof._model.lock import Lock, Repair
 from torchproof._model.result import ProbeResult
-from torchproof._probing.checklist import Checklist, failures
+from torchproof._probing.checklist import Checklist, Failure, excused, failures
 from torchproof._probing.running import probe_variables, run_probes
 from torchproof._prove.relocking import Relocker
 from torchproof._prove.search import Tester, Trial
@@ -20,6 +21,8 @@ from torchproof._store.uv import UninstallableError
 
 MOST_BUILDS = 40
 _MOST_LOCKS = 3 * MOST_BUILDS  # a hold that conflicts costs no build, but takes time too
+_BUILDS_TO_FINISH = 3  # the lock that is written may differ from all that were tried
+_BUILDS_A_FAILURE = 5
 
 log = logging.getLogger(__name__)
 
@@ -46,11 +49,6 @@ class Trials:
     def builds(self) -> int:
         return len(self._built)
 
-    @property
-    def are_spent(self) -> bool:
-        # A few are kept for the lock that is written, which may differ from all that were tried.
-        return self.builds >= MOST_BUILDS - 3 or self._locks >= _MOST_LOCKS
-
     def probe(self, lock: Lock, subjects: Collection[str] | None = None) -> ProbeResult:
         """Checks the whole list, or the part about these subjects."""
         checklist = self.checklist if subjects is None else self.checklist.about(subjects)
@@ -71,18 +69,35 @@ class Trials:
             self._results[lock.digest, checklist] = result
         return self._results[lock.digest, checklist]
 
-    def tester(self, start: Lock, subjects: Collection[str]) -> Tester:
+    def hidden(self, start: Lock, lock: Lock, result: ProbeResult) -> list[Failure]:
+        """Imports that a moved package stops early, at something that the host lacks.
+
+        They may never have reached their fault, so they don't show that a repair works.
+        """
+        moved = dict(versions_in(lock).items() - versions_in(start).items())
+        earlier = (each for (digest, _), each in self._results.items() if digest == start.digest)
+        known = {excuse.told for each in earlier for excuse in excused(each)}
+        return [e for e in excused(result) if e.told not in known and moved.keys() & e.involved]
+
+    def tester(self, start: Lock, subjects: Collection[str], waiting: int = 0) -> Tester:
+        """It leaves builds for as many other failures as are `waiting`."""
+        most = MOST_BUILDS - _BUILDS_TO_FINISH - waiting * _BUILDS_A_FAILURE
+
         def test(repairs: Sequence[Repair], *, leading: bool = True) -> Trial | None:
-            if self.are_spent:
+            if self.builds >= most or self._locks >= _MOST_LOCKS:
                 return None
             lock = self._lock(start, repairs)
             if not lock or (leading and repairs[0] not in lock.repairs):
                 self._tell(start, repairs[:1], "it conflicts with what else is needed")
                 return None
             try:
-                failure = next(iter(failures(self.probe(lock, subjects))), None)
+                result = self.probe(lock, subjects)
             except UninstallableError as error:
                 self._tell(start, lock.repairs, error.cause.partition("\n")[0])
+                return None
+            failure = next(iter(failures(result)), None)
+            if not failure and (hidden := self.hidden(start, lock, result)):
+                self._tell(start, lock.repairs, f"it can't be checked here: {hidden[0].told}")
                 return None
             self._tell(start, lock.repairs, failure.told if failure else "it imports")
             return Trial(lock, failure)
