@@ -212,6 +212,8 @@ def test_an_extra_is_added_for_its_torch(tmp_path):
         (UV.replace("sys_platform ==", "platform is"), "can't be decided"),
         (UV.replace(">=3.10", "<3"), "no Python and platform"),
         (UV + "\n<<<<<<< HEAD\n", "not valid TOML"),
+        (UV.replace("git =", "svn ="), "the source of clip 1.0 is of no known kind"),
+        (POETRY.replace('"legacy"', '"Legacy"'), "Invalid enum value 'Legacy'"),
         (POETRY.partition("[metadata]")[0], "may be cut off"),
         (PYLOCK.partition("[packages.vcs]")[0], "may be cut off"),
         (PYLOCK.replace("< '3.11'", "< '3.12'"), "several releases of helper"),

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from typing import Literal
 
 from msgspec import Struct
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -27,7 +28,7 @@ class _File(Struct):
 
 
 class _Origin(Struct):
-    type: str
+    type: Literal["legacy", "", "git", "directory", "file", "url"]  # the first two are indexes
     url: str
     reference: str = ""  # a source's name, or the revision that was asked for
     resolved_reference: str = ""
@@ -129,7 +130,7 @@ def _is_of(file: _File, entry: _Entry) -> bool:
 
 def _locate(package: Package, origin: _Origin | None, files: list[_File]) -> None:
     package.files = tuple(DistFile(f.file, "", f.hash.removeprefix("sha256:")) for f in files)
-    if origin and origin.type == "legacy":
+    if origin and origin.type in ("legacy", ""):
         package.index = learn(origin.url)
     elif origin and origin.type == "git":
         commit = origin.resolved_reference or origin.reference

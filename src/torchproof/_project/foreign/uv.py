@@ -153,6 +153,8 @@ class _Graph:
 
 def _locate(source: Source, package: Package, entry: _Entry) -> None:
     origin = entry.source
+    if origin == _Origin():
+        raise source.error(f"the source of {package} is of no known kind", package.line)
     package.index = learn(origin.registry)
     if origin.git:  # the commit is the fragment, and what was asked for is in the query
         parts = urlsplit(learn(origin.git, index=False))
