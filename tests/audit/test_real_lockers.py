@@ -102,6 +102,24 @@ def test_a_cpu_extra_is_no_fault_beside_one_that_suits(locker):
     assert [each["torch"] for each in after["examined"]] == ["2.5.1+cpu", "2.5.1+cu118"]
 
 
+def test_a_new_source_becomes_the_rival_of_an_extra_that_has_one(locker):
+    only_cpu = """
+        [project.optional-dependencies]
+        cpu = ["torch==2.5.1"]
+        plain = []
+        [tool.uv]
+        conflicts = [[{ extra = "cpu" }, { extra = "plain" }]]
+        sources.torch = [{ index = "cpu", extra = "cpu" }]
+        index = [{ name = "cpu", url = "PYTORCH/cpu", explicit = true }]
+    """
+    locked = locker().start(["torch==2.5.1"], only_cpu)
+    flags = "--os", "windows", "--gpu", "A100", "--driver", "560"
+    findings = locked.audit(*flags, code=1)["findings"]
+    after = locked.apply(findings[:1]).audit(*flags, code=0)
+    builds = {each["torch"]: each["options"] for each in after["examined"]}
+    assert (builds["2.5.1+cpu"], "2.5.1+cu124" in builds) == (["extra cpu"], True)
+
+
 def test_a_fault_that_takes_two_extras(locker):
     locked = locker().start([], RIVALS)
     (found,) = locked.audit("--os", "linux", code=1)["findings"]

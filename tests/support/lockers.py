@@ -82,7 +82,11 @@ def _merge(table, lines, path=""):
     for key, new in lines.items():
         if isinstance(new, dict) and not path.endswith(("sources", "poetry.dependencies")):
             _merge(table.setdefault(key, {}), new, f"{path}.{key}")
-        elif isinstance(new, list) and not path.endswith("poetry.dependencies"):
+        elif (
+            isinstance(new, list)
+            and not path.endswith(("sources", "poetry.dependencies"))
+            and key != "conflicts"
+        ):
             replaced = set(map(_subject, new))
             table[key] = [old for old in table.get(key, []) if _subject(old) not in replaced] + new
         else:
@@ -90,7 +94,7 @@ def _merge(table, lines, path=""):
 
 
 def _subject(entry):
-    """A requirement's package, an index's name, or the extra that a source is for."""
+    """A requirement's package, or an index's name."""
     if isinstance(entry, dict):
-        return entry.get("name") or entry.get("extra")
+        return entry["name"]
     return re.match(r"[\w.-]+", entry)[0]

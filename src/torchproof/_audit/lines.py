@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
+from packaging.utils import canonicalize_name
 
 from torchproof._audit.mending import Entry
 from torchproof._project.foreign.lock import ForeignLock
@@ -23,7 +24,8 @@ def pyproject_lines(lock: ForeignLock, option: str, entries: Sequence[Entry], py
         _for_poetry(tables, lock, kind, name, entries, python)
     else:
         _standard(tables, kind, name, entries, python)
-        _uv_sources(tables, lock, {kind: name} if option else {}, entries)
+        chosen = {kind: name} if option else _new_extra(tables, lock, entries)
+        _uv_sources(tables, lock, chosen, entries)
     text = "\n\n".join(f"{header.strip()}\n" + "\n".join(lines) for header, lines in tables.items())
     return hide_secrets(text)
 
@@ -47,14 +49,42 @@ def _whatever_the_index(entries: Iterable[Entry]) -> list[Entry]:
     return list(dict.fromkeys(replace(e, marker=e.anywhere, index="") for e in entries))
 
 
+def _new_extra(tables: Tables, lock: ForeignLock, entries: Sequence[Entry]) -> dict[str, str]:
+    """Where an extra has its own index for torch, uv takes another only for a rival extra."""
+    index = next((entry.index for entry in entries if entry.name == "torch" and entry.index), "")
+    own = {"extra": _plain(index).rpartition("/")[2]}
+    rivals = [each for each in map(_option_of, _sources_of(lock, "torch")) if each not in ({}, own)]
+    if not (index and rivals):
+        return {}
+    _standard(tables, "extra", own["extra"], [entry for entry in entries if entry.index], "")
+    tables["[project.optional-dependencies]"].insert(0, f"# uv sync --extra {own['extra']}")
+    conflicts = list(_table(_table(lock.project, "tool"), "uv").get("conflicts", ()))
+    for rival in rivals:
+        conflicts += [] if [rival, own] in conflicts else [[rival, own]]
+    tables["[tool.uv]"].append(_array("conflicts", conflicts))
+    return own
+
+
 def _uv_sources(
     tables: Tables, lock: ForeignLock, option: Mapping[str, str], entries: Sequence[Entry]
 ) -> None:
     declared = _declared(lock.project, "uv", "index")
     for name, own in _by_name(entry for entry in entries if entry.index).items():
+        kept = [each for each in _sources_of(lock, name) if _option_of(each) not in ({}, option)]
         sources = [{"index": _name(e.index, declared), "marker": e.marker, **option} for e in own]
-        tables["[tool.uv.sources]"].append(_array(name, sources))
+        tables["[tool.uv.sources]"].append(_array(name, [*kept, *sources]))
     _declare(tables, "[[tool.uv.index]]", "explicit = true", entries, declared)
+
+
+def _sources_of(lock: ForeignLock, package: str) -> list[dict[str, str]]:
+    sources = _table(_table(_table(lock.project, "tool"), "uv"), "sources")
+    given = {str(canonicalize_name(name)): each for name, each in sources.items()}.get(package)
+    listed = given if isinstance(given, list) else [given]
+    return [source for source in listed if isinstance(source, dict)]
+
+
+def _option_of(source: Mapping[str, str]) -> dict[str, str]:
+    return {kind: canonicalize_name(source[kind]) for kind in ("extra", "group") if kind in source}
 
 
 def _for_poetry(
@@ -144,6 +174,8 @@ def _array(key: str, values: Sequence[object]) -> str:
 
 
 def _toml(value: object) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_toml, value))}]"
     if not isinstance(value, dict):
         return json.dumps(value)
     return "{ " + ", ".join(f"{key} = {_toml(v)}" for key, v in value.items() if v) + " }"
