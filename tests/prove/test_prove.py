@@ -91,6 +91,17 @@ def test_dates_find_a_package_that_the_traceback_does_not_name(project, index):
     assert (repairs(cell), cell["packages"]["bystander"]) == (["deep<=1.2"], "1.4")
 
 
+def test_no_release_is_tried_above_one_that_has_the_fault(project, index):
+    for minor in range(6):
+        release(index, "models", f"4.{minor}", f"2024-0{minor + 1}-01", "scorer = 1" * (minor < 5))
+        release(index, "models", f"5.{minor}", f"2025-0{minor + 1}-01")
+    project.configure(requirements=["models"])
+    project.write("app.py", "from models import scorer")
+    cell = proved(project)
+    assert repairs(cell) == ["models<=4.4"]
+    assert "after 3 builds" in cell["notes"]
+
+
 NO_LIBRARY = "raise OSError('sndfile library not found')"
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from torchproof._bisect.search import Mark, find_boundary
@@ -36,7 +37,8 @@ class Search:
     """From `start`, whose own repairs stay."""
 
     def __init__(self, start: Lock, test: Tester, history: History) -> None:
-        self._start, self._test, self._history = start, test, history
+        self._start, self._tester, self._history = start, test, history
+        self._trials: list[Trial] = []
         self._seen: set[tuple[str, bool]] = set()
         self._trials_left = 0
 
@@ -44,11 +46,28 @@ class Search:
         """`refine` raises the holds that work, and may run out of builds sooner."""
         broken = Trial(self._start, failure)
         found = self._by_traceback(broken) or self._by_dates(failure)
-        return found and Search(self._start, refine, self._history)._loosened(found, broken)
+        self._tester = refine
+        return found and self._loosened(found, broken)
+
+    def _test(self, repairs: Sequence[Repair], *, leading: bool = True) -> Trial | None:
+        if trial := self._tester(repairs, leading=leading):
+            self._trials.append(trial)
+        return trial
+
+    def _oldest_like(self, broken: Trial, package: str, above: Version) -> Trial:
+        """Of the trials that failed in the same way, the one with the oldest release of it."""
+        alike = [
+            (Version(version), trial)
+            for trial in (broken, *self._trials)
+            if _kind(trial) == _kind(broken) and (version := versions_in(trial.lock).get(package))
+        ]
+        newer = (pair for pair in alike if pair[0] > above)
+        return min(newer, key=lambda pair: pair[0], default=(above, broken))[1]
 
     def _raised(self, lock: Lock, package: str, broken: Trial) -> Lock:
         """The lock with its hold at the newest release that works, below that in `broken`."""
         held_at = Version(versions_in(lock)[package])
+        broken = self._oldest_like(broken, package, held_at)
         between = [r for r in self._history.older(package, broken.lock) if r.version > held_at]
         trials: dict[int, Trial] = {-1: Trial(lock, None), len(between): broken}
 
@@ -85,6 +104,8 @@ class Search:
             for repair in rungs:
                 if self._trials_left <= 0:
                     return None
+                if unchanged is not lock and _allows(repair, unchanged):
+                    continue  # an older release has the fault too
                 if tried := self._test(_merged([repair], lock.repairs)):
                     self._trials_left -= 1
                     if not self._is_news(tried):
@@ -173,6 +194,11 @@ class Search:
     def _new_in(self, lock: Lock) -> list[Repair]:
         """The latest first."""
         return [repair for repair in lock.repairs if repair not in self._start.repairs]
+
+
+def _allows(repair: Repair, lock: Lock) -> bool:
+    version = versions_in(lock).get(repair.package)
+    return bool(version and SpecifierSet(repair.specifier).contains(version, prereleases=True))
 
 
 def _mark(trial: Trial | None) -> Mark:

@@ -69,10 +69,13 @@ def _rungs(older: list[Release], locked: str, era: date | None, day: date | None
         rungs = [then, *(rung for rung in rungs if rung > then)]
     if not (era and day and day - era > _YEAR):
         series = series_ends(older)
-        rungs += [series[-min(back, len(series))] for back in _SERIES_BACK]
+        earlier = [each for each in series if str(each.version.major) != major]
+        for steps in filter(None, [series, earlier[:-1]]):
+            rungs += [steps[-min(back, len(steps))] for back in _SERIES_BACK]
     ordered = sorted(set(rungs), reverse=True)
     # Names go at a major version far more often than between two.
-    return sorted(ordered, key=lambda rung: str(rung.version.major) == major)
+    first = [rung for rung in ordered if str(rung.version.major) != major][:1]
+    return [*first, *(rung for rung in ordered if rung not in first)]
 
 
 def _beneath(packages: tuple[str, ...], lock: Lock) -> list[str]:

@@ -9,13 +9,14 @@ from msgspec.structs import replace
 from torchproof._errors import ToolError
 from torchproof._knowledge.names import versions_in
 from torchproof._lock.upgrade import named_in
-from torchproof._model.host import Host
+from torchproof._model.host import Environment, Host
 from torchproof._model.lock import Lock, Repair
 from torchproof._model.result import ProbeResult
 from torchproof._probing.checklist import Checklist, Failure, excused, failures
 from torchproof._probing.running import probe_variables, run_probes
 from torchproof._prove.relocking import Relocker
 from torchproof._prove.search import Tester, Trial
+from torchproof._store.copies import share_bytecode
 from torchproof._store.store import Store
 from torchproof._store.uv import UninstallableError
 
@@ -44,6 +45,7 @@ class Trials:
         self._built: dict[str, Lock | None] = {}  # by digest; None for one that was cached
         self._results: dict[tuple[str, Checklist], ProbeResult] = {}
         self._locks = 0
+        self._latest: Environment | None = None
 
     @property
     def builds(self) -> int:
@@ -55,6 +57,9 @@ class Trials:
         if (lock.digest, checklist) not in self._results:
             self._built.setdefault(lock.digest, None if self._store.has(lock) else lock)
             with self._store.lease(lock) as environment:
+                if self._latest and self._latest.root != environment.root:
+                    share_bytecode(self._latest, environment)
+                self._latest = environment
                 (result,) = run_probes(
                     [checklist.probe],
                     environment,

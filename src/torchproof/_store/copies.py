@@ -92,6 +92,17 @@ def remove_bytecode(environment: Environment) -> None:
             disk.remove_tree(folder)
 
 
+def share_bytecode(source: Environment, target: Environment) -> None:
+    """Links the bytecode of the modules that both have, since compiling is most of an import."""
+    for name, _ in disk.walk(source.root):
+        if name.endswith(".pyc") and (code := Path(name)).parent.name == disk.BYTECODE:
+            module = code.parent.with_name(code.name.partition(".")[0] + ".py")
+            with contextlib.suppress(OSError):  # Python compiles whatever is not there
+                if os.path.samefile(source.root / module, target.root / module):
+                    (target.root / code.parent).mkdir(exist_ok=True)
+                    os.link(source.root / code, target.root / code)
+
+
 def _is_shared(name: str, status: os.stat_result) -> bool:
     return status.st_size >= HUGE_BYTES or name.endswith(_HEADERS)
 
