@@ -6,6 +6,7 @@ from support.cli import PYTHON
 from support.matrix import cell_id
 from support.packages import package, real_setuptools, write_files
 from support.wheels import torch_wheel, wheel
+from torchproof._project.packages import declared_state
 
 EXTRAS = '[project.optional-dependencies]\ntest = ["other"]\n[dependency-groups]\nlint = ["linter"]'
 
@@ -115,3 +116,44 @@ def test_a_setup_py_that_computes_its_needs_is_asked(project, index):
 def test_a_wrong_value_is_named(mine, value, said):
     mine.configure(project=value)
     assert said in mine("lock", code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("script", "settings"),
+    [
+        ("install_requires=['helper']", "[options.extras_require]\ntest = other"),
+        ("extras_require={'test': ['other']}", "[options]\ninstall_requires = helper"),
+    ],
+)
+def test_needs_may_be_split_between_setup_py_and_setup_cfg(project, index, script, settings):
+    index.add(*real_setuptools(), torch_wheel("2.5.1"), wheel("helper", "1"), wheel("other", "1"))
+    setup = f"from setuptools import setup\nsetup(name='mine', packages=[], {script})"
+    write_files(project.folder, {"setup.py": setup, "setup.cfg": settings})
+    project.configure(project=".[test]")
+    assert project.locked().keys() == {"helper", "other", "torch"}
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "counts"),
+    [
+        ("lists/deps.txt", "b", True),
+        ("pyproject.toml", "[tool.setuptools.dynamic]\nx = 1", True),
+        ("pyproject.toml", "[tool.ruff]\nx = 1", False),
+        ("VERSION.txt", "2", False),
+    ],
+)
+def test_what_a_build_computes_its_needs_from_counts(tmp_path, name, text, counts):
+    setup = "import setuptools\nsetuptools.setup(version=read('VERSION.txt'), "
+    setup += "install_requires=read('lists', 'deps.txt'))"
+    write_files(tmp_path, {"setup.py": setup, "lists/deps.txt": "a", "VERSION.txt": "1"})
+    before = declared_state(tmp_path, ())
+    write_files(tmp_path, {name: text})
+    assert (declared_state(tmp_path, ()) != before) == counts
+
+
+def test_a_need_that_only_the_built_wheel_shows_is_warned_of(mine):
+    mine.configure(project=".")
+    assert "its lock has" not in mine("run").stderr
+    facts = mine.folder / "facts.json"
+    facts.write_text(facts.read_text().replace('"helper"', '"helper>1"'))
+    assert "mine needs helper>1, and its lock has 1.0" in mine("run").stderr

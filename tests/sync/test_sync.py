@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -7,7 +8,7 @@ import pytest
 
 from support.cli import PYTHON
 from support.matrix import cell_id
-from support.packages import commit, package, real_setuptools, write_files
+from support.packages import commit, git, package, real_setuptools, write_files
 from support.store import conda_package, lock_of
 from support.wheels import torch_wheel, wheel
 from torchproof._model.config import Mirrors
@@ -137,8 +138,8 @@ def test_our_folders_are_not_taken_for_packages_of_the_project(mine, index):
     write_files(mine.folder, {"pyproject.toml": pyproject, "mine/__init__.py": ""})
     mine.configure(project=".")
     mine("run")
-    mine("sync")
-    found = activated(mine, "cd / && python -c 'import mine; print(mine.__file__)'")
+    mine("sync", "--target", "own")
+    found = activated(mine, "cd / && python -c 'import mine; print(mine.__file__)'", "own")
     assert found == str(mine.folder / "mine/__init__.py")
 
 
@@ -164,3 +165,55 @@ def test_a_conda_prefix_is_updated_in_place(tmp_path):
     assert (root / "share/data").read_text() == "2"
     assert (root / "conda-meta/history").exists()
     assert json.loads((root / "torchproof-sync.json").read_text())["python"] == PYTHON
+
+
+def test_an_editable_checkout_with_work_in_it_is_never_replaced(mine, tmp_path):
+    commit(library := package(tmp_path / "library", "library"))
+    mine.write("requirements.txt", f"torch\n-e git+{library.as_uri()}#egg=library")
+    mine("sync")
+    checkout = mine.folder / ".venv/src/library/library"
+    commit(write_files(library, {"lib/library.py": "AT = 2"}))
+    mine("lock", "--upgrade-package", "library")
+    write_files(checkout, {"mine.txt": "work"})
+    assert "edits or commits of yours" in mine("sync", code=2).stderr
+    commit(checkout)
+    mine("sync", code=2)
+    (mine.folder / ".venv/torchproof-sync.json").write_text("damaged")
+    mine("sync", code=2)
+    git(checkout, "checkout", "--quiet", "HEAD~")
+    mine("sync")
+    assert activated(mine, "python -c 'import library; print(library.AT)'") == "2"
+
+
+def test_a_project_that_pip_replaced_is_made_editable_again(mine, index):
+    index.add(wheel("mine", "1.0"))
+    package(mine.folder, "mine")
+    mine("sync")
+    activated(mine, "pip install --quiet --force-reinstall mine==1.0")
+    assert list(changes(mine)) == ["mine"]
+
+
+def test_a_first_release_lock_gets_its_project_too(mine):
+    package(mine.folder, "mine", "torch")
+    mine.write("deps.txt", "-e .")
+    mine("init", "--from", "deps.txt")
+    mine("lock")
+    (path,) = mine.folder.glob("envs/*.txt")
+    path.write_text(re.sub(r"(?m)^# project: .*\n", "", written := path.read_text()))
+    assert path.read_text() != written
+    assert "mine" in changes(mine)
+
+
+def test_a_target_that_cant_be_made_is_named(mine):
+    mine.configure()
+    (mine.folder / "loop").symlink_to("loop")
+    mine("sync", "--target", "loop", code=2)
+    assert "another --target" in mine("sync", "--target", "torchproof.toml/x", code=3).stderr
+
+
+def test_what_a_killed_rebuild_left_is_removed(mine):
+    mine.configure()
+    mine.write(".venv.old-0a1b2c/torchproof-sync.json", "{}")
+    kept = mine.write(".venv.old-backup/torchproof-sync.json", "{}")
+    mine("sync")
+    assert list(mine.folder.glob(".venv.*")) == [kept.parent]

@@ -83,7 +83,7 @@ def _write_for_project(path: Path, layout: Layout, axes: Sequence[str]) -> Path:
             f"{_key('from', [relative(layout.files[0], folder)])}  # the package lists no needs"
         )
     if layout.test_needs:
-        keys.append(f"{_key('requirements', layout.test_needs)}  # for its tests, and not declared")
+        keys.append(f"{_key('requirements', layout.test_needs)}  # for its tests")
     above = []
     if folder == Path.cwd() and finds_its_packages(folder):
         above = ["# setuptools would take folders named envs and reports for packages."]

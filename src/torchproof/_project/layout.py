@@ -4,11 +4,12 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from torchproof._model.setup_script import read_setup_script
 from torchproof._model.spelling import name_of
 from torchproof._project.entries import Project
 from torchproof._project.imports import find_imports
 from torchproof._project.reading import read_package
-from torchproof._resolve.source.build_needs import build_needs
+from torchproof._resolve.source.build_needs import build_needs, listed
 from torchproof._system.files import read_text
 from torchproof._system.trees import own_files
 
@@ -35,6 +36,9 @@ def read_layout(folder: Path) -> Layout:
     package, known = read_package(folder, ())
     files = files if known and not (package.wants or package.unlockable) else []
     sets = {name_of(key.partition(" ")[2]): entries for key, entries in package.sets.items()}
+    literal = read_setup_script(_text(folder / "setup.py")).arguments.get("extras_require")
+    if isinstance(literal, dict):  # also where the script computes its other needs
+        sets = {name_of(str(name)): listed(texts) for name, texts in literal.items()} | sets
     extra = next((name for name in _TEST_SETS if name in sets), "")
     paths = own_files(folder, ())
     if not any(_TEST_FILE.fullmatch(path.name) for path in paths):

@@ -2,9 +2,12 @@
 
 import hashlib
 import logging
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
+
+import tomlkit
 
 from torchproof._model.config import Mirrors
 from torchproof._model.spelling import name_of
@@ -21,19 +24,17 @@ from torchproof._resolve.source.metadata import (
     recorded_metadata,
 )
 from torchproof._resolve.verify import applicable
+from torchproof._store.source.folders import copy_for_a_build, named_paths, state_for_a_build
 from torchproof._store.source.origins import scratch
 from torchproof._system import trees
 from torchproof._system.files import read_text
 from torchproof._system.memo import remembered
 
-# What a setup.py computes its requirements from.
-_DECLARING = (
-    "setup.py",
-    "setup.cfg",
-    "*require*.txt",
-    "*require*.in",
-    "requirements/*.txt",
-    "requirements/*.in",
+# What a build computes its requirements from, whether or not its files name it.
+_DECLARING = ("setup.py", "setup.cfg", "*require*.txt", "*require*.in", "requirements/*")
+_LISTS = re.compile(
+    r"(?i)(?!.*(?:version|readme|change|history|licen|cmake|manifest|pyproject))"
+    r".*\.(?:txt|in|pip|ya?ml|json|toml)"
 )
 
 log = logging.getLogger(__name__)
@@ -53,38 +54,46 @@ class PackageReader(NamedTuple):
     mirrors: Mirrors
     outputs: Sequence[Path]
 
-    def read(self, folder: Path, extras: tuple[str, ...], *, versioned: bool) -> Package:
-        """Asks its backend only for what its files don't say. Raises UnreadableSourceError."""
+    def read(
+        self, folder: Path, extras: tuple[str, ...], *, versioned: bool, commit: str = ""
+    ) -> Package:
+        """Asks its backend only for what its files don't say. Raises UnreadableSourceError.
+
+        The checkout of a `commit` is asked as it is: a copy looks dirty, which alters a version.
+        """
         project, known = read_package(folder, extras)
         files = trees.own_files(folder, self.outputs)
         build = build_needs(folder, files, self.target.python)
-        offered = {name_of(key.partition(" ")[2]) for key in project.sets}
-        recorded = (
-            recorded_metadata(folder) if known and not (project.name and project.version) else None
-        )
-        if recorded:  # an unpacked archive, whose needs may have been edited since
+        lacking = _lacking(project, extras)
+        if (
+            known
+            and not (project.name and project.version)
+            and (recorded := recorded_metadata(folder))
+        ):
+            # An unpacked archive, whose needs may have been edited since.
             project.name, project.version = recorded.name, recorded.version
-        if not (known and project.name and (project.version or not versioned)):
+        if lacking or not (known and project.name and (project.version or not versioned)):
             try:
-                metadata = self._ask(folder, files, build)
+                metadata = self._ask(folder, build, commit)
             except UnreadableSourceError:
                 if not (known and project.name):
                     raise
             else:
                 project.name, project.version = metadata.name, metadata.version
-                offered |= set(metadata.extras)
-                if not known:
+                if not known or lacking.intersection(metadata.extras):
                     self._add(project, folder, metadata, extras)
-        return Package(project, build, sorted(set(extras) - offered))
+                lacking -= set(metadata.extras)
+        return Package(project, build, sorted(lacking))
 
-    def _ask(self, folder: Path, files: Sequence[Path], build: BuildNeeds) -> Metadata:
+    def _ask(self, folder: Path, build: BuildNeeds, commit: str) -> Metadata:
         def ask() -> Metadata:
             log.info("asking the build backend of %s what it needs", folder.name)
             with scratch() as into:
-                copy = trees.copy_for_a_build(folder, self.outputs, into)
-                return asked_metadata(copy, build, self.target.python, self.torch, self.mirrors)
+                tree = folder if commit else copy_for_a_build(folder, self.outputs, into)
+                return asked_metadata(tree, build, self.target.python, self.torch, self.mirrors)
 
-        key = f"{trees.state_of(folder, files)} {self.target.python} {self.torch * build.in_cell}"
+        state = f"{state_for_a_build(folder, self.outputs)} {commit}"
+        key = f"{state} {self.target.python} {self.torch * build.in_cell}"
         return remembered("asked", key, Metadata, ask)
 
     def _add(
@@ -111,7 +120,23 @@ def declared_state(folder: Path, extras: tuple[str, ...]) -> str:
     project, known = read_package(folder, extras)
     build = build_needs(folder, (), "3.9")
     parts = [canonical_text(project), project.name, repr(build.in_cell and sorted(build.tools))]
-    if not known:
-        paths = sorted({path for pattern in _DECLARING for path in folder.glob(pattern)})
-        parts += [read_text(path) for path in paths if path.is_file()]
+    if not known or _lacking(project, extras):
+        named = {Path(word).name for word in named_paths(folder) if _LISTS.fullmatch(word)}
+        patterns = [*_DECLARING, *named, *(f"[!.]*/{name}" for name in named)]
+        paths = sorted({path for pattern in patterns for path in folder.glob(pattern)})
+        texts = (path.read_text("utf-8", "replace") for path in paths if path.is_file())
+        parts += [_build_tables(folder), *texts]
     return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:12]
+
+
+def _lacking(project: Project, extras: Sequence[str]) -> set[str]:
+    return set(extras) - {name_of(key.partition(" ")[2]) for key in project.sets}
+
+
+def _build_tables(folder: Path) -> str:
+    """The parts of pyproject.toml that a build reads: other tools' settings don't count."""
+    path = folder / "pyproject.toml"
+    tables = tomlkit.parse(read_text(path)).unwrap() if path.is_file() else {}
+    system, tools = str(tables.get("build-system", "setuptools")), tables.get("tool")
+    own = {k: v for k, v in tools.items() if k in system} if isinstance(tools, dict) else {}
+    return f"{system} {own}"

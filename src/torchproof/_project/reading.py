@@ -23,7 +23,7 @@ from torchproof._project.pip_files import read_requirements
 from torchproof._project.poetry import read_pipfile, read_poetry
 from torchproof._project.pyproject import read_pyproject
 from torchproof._project.setup_cfg import read_setup_cfg
-from torchproof._project.setup_py import read_setup_py
+from torchproof._project.setup_py import read_setup_py, shares_with_setup_cfg
 from torchproof._system.files import read_text, relative
 from torchproof._system.redact import for_hashing, hide_marked
 from torchproof._system.trees import is_package
@@ -83,6 +83,8 @@ def read_package(folder: Path, extras: tuple[str, ...]) -> tuple[Project, bool]:
     """What a package's own files say, and whether that is all that it needs."""
     reader, known = _Reader(folder), False
     for path in (folder / name for name in ("pyproject.toml", "setup.cfg", "setup.py")):
+        if path.name == "setup.cfg" and not known and shares_with_setup_cfg(folder):
+            break
         if os.path.isfile(path):
             known = known or reader.read(path, extras=extras, whole=True)
     return reader.project, known

@@ -1,6 +1,8 @@
 """A setup.py whose requirements can be read without running it."""
 
+import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from torchproof._model.setup_script import read_setup_script
 from torchproof._model.spelling import name_of
@@ -8,6 +10,7 @@ from torchproof._project.document import Document
 from torchproof._project.optional import choose_sets, name_package, python_hint
 from torchproof._project.requirement import add_index, add_requirement, checked_marker
 from torchproof._resolve.source.build_needs import listed
+from torchproof._system.files import read_text
 
 
 def read_setup_py(document: Document) -> bool:
@@ -39,6 +42,18 @@ def read_setup_py(document: Document) -> bool:
             if name_of(text) != name_of(name):
                 add_requirement(document, document.find(text.partition(";")[0], text=text), text)
     return True
+
+
+def shares_with_setup_cfg(folder: Path) -> bool:
+    """Whether each of the two files holds a part of the needs, which only setuptools can join."""
+    script, settings = folder / "setup.py", folder / "setup.cfg"
+    if not (script.is_file() and settings.is_file()):
+        return False
+    said = read_setup_script(read_text(script))
+    keys = {"install_requires", "extras_require", "python_requires"}
+    in_script = not said.whole or keys & {*said.arguments, *said.computed}
+    in_settings = re.search(r"(?m)^install[_-]requires|^\[options\.extras", read_text(settings))
+    return bool(in_script and in_settings)
 
 
 def _with_markers(document: Document, extras: dict[str, list[str]], extra: str) -> Iterator[str]:

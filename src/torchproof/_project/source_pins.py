@@ -254,7 +254,9 @@ class Gathering:
         earlier = self.sources.pop(self._seen.get(place, ""), None)
         extras = tuple(sorted({*entry.extras, *(earlier.pin.extras if earlier else ())}))
         try:
-            package = self._reader.read(folder, extras, versioned=True)
+            package = self._reader.read(
+                folder, extras, versioned=True, commit=pin.revision if pin else ""
+            )
         except UnreadableSourceError as error:
             raise _UnusableError(_unreadable(error), where=entry.line.note("")) from None
         own, name = package.project, package.project.name

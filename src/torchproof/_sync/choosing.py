@@ -14,6 +14,7 @@ from torchproof._model.config import Config
 from torchproof._model.lock import Lock
 from torchproof._model.platform import Platform
 from torchproof._model.table import Entry
+from torchproof._model.wheels import Target
 from torchproof._pick.machine import Hardware
 from torchproof._pick.pick import Machine, Picked, Rejection, pick
 from torchproof._run.selection import choose_cells, locks_for_run, plan_for_run
@@ -59,7 +60,20 @@ def choose(
     described = [" + ".join(hardware.gpus) or "no GPU", str(machine.platform)]
     described += [f"driver {machine.driver}"] if machine.driver else []
     why = [f"for {', '.join(described)}", *reasons, *_passed_over(picked.rejected, entry)]
-    return Chosen(plan, locks[entry.id], why, warnings)
+    return Chosen(plan, _with_its_project(locks[entry.id], plan), why, warnings)
+
+
+def _with_its_project(lock: Lock, plan: Plan) -> Lock:
+    """The first release locked what a file's `-e .` needs, and didn't record the project."""
+    cell, config = lock.cell, plan.config
+    if lock.project or not plan.cells[cell].from_files:
+        return lock
+    from torchproof._project.source_pins import Commits, Gathering  # slow to import
+
+    target = Target(cell.python, cell.platform)
+    found = Gathering(config, config.mirrors, Commits(), target, torch=cell.torch)
+    own = (each.pin for each in found.read(plan.cells[cell]).sources.values() if each.own)
+    return replace(lock, project=next(own, None))
 
 
 def _for_one_of(platforms: Sequence[Platform], cells: list[Cell], config: Config) -> list[Cell]:

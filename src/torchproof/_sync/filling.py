@@ -13,7 +13,14 @@ from torchproof._store import copies, holds, install_wheels, packages
 from torchproof._store.install_conda import install_conda_pins
 from torchproof._store.pythons import fetch_interpreter, installed_interpreter
 from torchproof._store.store import Store, build_order, environment_at
-from torchproof._sync.target import Marker, emptied, read_marker, whole_packages, write_marker
+from torchproof._sync.target import (
+    Marker,
+    emptied,
+    installed_from,
+    read_marker,
+    whole_packages,
+    write_marker,
+)
 from torchproof._system import disk, process, trees
 
 log = logging.getLogger(__name__)
@@ -110,10 +117,12 @@ class Filling:
                 source, self._unseen_by_editable(source) if in_place else None
             )
             recipe += " editable" * (in_place or source.editable)
-            if self._marker.installed.get(source.name) != (recipe, present.get(source.name)):
+            expected = f"{recipe} {installed_from(self._root, source.name)}"
+            if self._marker.installed.get(source.name) != (expected, present.get(source.name)):
                 install = self._builder.install_in_place if in_place else self._builder.install
                 install(source, self.environment)
-                self._note({source.name: recipe}, present)
+                made = f"{recipe} {installed_from(self._root, source.name)}"
+                self._note({source.name: made}, present)
                 write_marker(self._root, self._marker)
 
     @property

@@ -1,6 +1,7 @@
 """Makes the cell that suits a machine into an environment to work in: choose, lock, fill, check."""
 
 import logging
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -37,7 +38,7 @@ class SyncOptions:
 
     @property
     def root(self) -> Path:
-        return self.target.expanduser().resolve()
+        return Path(os.path.realpath(os.path.expanduser(self.target)))  # pathlib's own can raise
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,8 @@
 
 import contextlib
 import csv
+import glob
+import hashlib
 import os
 import secrets
 from collections.abc import Iterator
@@ -11,10 +13,11 @@ import msgspec
 from msgspec import Struct
 from packaging.utils import canonicalize_name
 
-from torchproof._errors import InputError
+from torchproof._errors import InputError, ToolError
 from torchproof._model.host import SITE_PATTERNS
 from torchproof._records.versioned import DamagedRecordError, read_versioned
 from torchproof._store.pythons import SYNC_MARKER
+from torchproof._store.source.git import refuse_to_lose_work
 from torchproof._system import disk
 from torchproof._system.files import move, shown, store_dir, write_atomic
 
@@ -59,10 +62,14 @@ def emptied(root: Path) -> Iterator[None]:
     """Gives an empty folder of ours. If the block fails, what was there is put back."""
     existed, aside = root.exists(), root.with_name(f"{root.name}.old-{secrets.token_hex(3)}")
     is_filled = bool(disk.children(root))  # an empty one may be a mount point
-    if is_filled:
-        move(root, aside)
+    for checkout in root.glob("src/*/*"):
+        refuse_to_lose_work(checkout)
+    with _as_the_targets_fault(root):
+        if is_filled:
+            move(root, aside)
     try:
-        write_marker(root, Marker())
+        with _as_the_targets_fault(root):
+            write_marker(root, Marker())
         write_atomic(root / ".gitignore", "*\n")
         yield
     except BaseException:
@@ -72,7 +79,25 @@ def emptied(root: Path) -> Iterator[None]:
         elif existed:
             root.mkdir(exist_ok=True)
         raise
-    disk.remove_tree(aside)
+    # Also any that a killed sync left.
+    for marker in root.parent.glob(f"{glob.escape(root.name)}.old-{'[0-9a-f]' * 6}/{SYNC_MARKER}"):
+        disk.remove_tree(marker.parent)
+
+
+@contextlib.contextmanager
+def _as_the_targets_fault(root: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = f"no environment can be made here: {error.strerror}"
+        raise ToolError(cause, where=shown(root), remedy="Name another --target.") from None
+
+
+def installed_from(root: Path, name: str) -> str:
+    """Changes when pip puts another build of a package in its place."""
+    records = (p for site in SITE_PATTERNS for p in root.glob(f"{site}/*-*.dist-info/RECORD"))
+    own = (p for p in records if canonicalize_name(p.parent.name.partition("-")[0]) == name)
+    return next((hashlib.sha256(path.read_bytes()).hexdigest()[:16] for path in own), "")
 
 
 def whole_packages(root: Path) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Lists, digests, copies and unpacks folders of source code."""
+"""Lists, digests and unpacks folders of source code."""
 
 import contextlib
 import hashlib
@@ -65,12 +65,15 @@ def _tracked(folder: Path) -> list[Path]:
     return []
 
 
+def is_environment(folder: Path) -> bool:
+    return any(os.path.exists(folder / name) for name in ("pyvenv.cfg", "conda-meta"))
+
+
 def _walked(root: Path, ours: Sequence[Path]) -> Iterator[Path]:
     def files() -> Iterator[Path]:
         for parent, folders, names in os.walk(root):
-            is_environment = "pyvenv.cfg" in names or "conda-meta" in folders
             visible = (n for n in sorted(folders) if n[0] != "." and Path(parent, n) not in ours)
-            folders[:] = [] if is_environment else list(visible)
+            folders[:] = [] if is_environment(Path(parent)) else list(visible)
             yield from (Path(parent, name) for name in sorted(names))
 
     return islice(files(), MOST_FILES)
@@ -84,33 +87,8 @@ def state_of(folder: Path, files: Iterable[Path]) -> str:
             status = path.stat()
             is_source = status.st_size <= LARGEST_SOURCE and path.is_file()
             content = path.read_bytes() if is_source else b"%d" % status.st_mtime_ns
-            hasher.update(b"%b\0%b\0" % (os.fsencode(path.relative_to(folder)), content))
+            hasher.update(b"%b\0%b\0" % (os.fsencode(os.path.relpath(path, folder)), content))
     return hasher.hexdigest()[:16]
-
-
-def copy_for_a_build(folder: Path, without: Sequence[Path], scratch: Path) -> Path:
-    """A copy under `scratch`, which a build may litter.
-
-    The rest of its repository is linked round it, for builds that read `..` or ask git.
-    """
-    top = next((above for above in (folder, *folder.parents) if (above / ".git").exists()), None)
-    top = top or folder.parent
-    copy = scratch / (top.name or "top") / folder.relative_to(top)
-    copy.mkdir(parents=True)
-    for path in own_files(folder, without):
-        target = copy / path.relative_to(folder)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        if path.is_file() and not (
-            path.stat().st_size > 50 * LARGEST_SOURCE and link(path, target)
-        ):
-            shutil.copy(path, target)
-    for real, copied in zip(folder.parents, copy.parents, strict=False):
-        for entry in disk.children(real) if real.is_relative_to(top) else ():
-            link(entry, copied / entry.name)
-    for entry in disk.children(folder):
-        if entry.name == ".git" or (entry.is_symlink() and entry.is_dir()):
-            link(entry, copy / entry.name)
-    return copy
 
 
 def link(real: Path, name: Path) -> bool:

@@ -4,9 +4,12 @@ import contextlib
 import json
 import logging
 import re
+import zipfile
 from collections.abc import Iterator, Sequence
+from importlib.metadata import PathDistribution
 from pathlib import Path
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from torchproof._errors import NetworkError, ToolError
@@ -14,7 +17,9 @@ from torchproof._index import private, settings
 from torchproof._model.config import Mirrors
 from torchproof._model.host import SITE_PATTERNS, Environment
 from torchproof._model.lock import Lock, SourcePin
+from torchproof._model.wheels import Target
 from torchproof._store import install_wheels, slots
+from torchproof._store.source.git import refuse_to_lose_work
 from torchproof._store.source.origins import Origins, scratch
 from torchproof._store.source.toolchain import Toolchain
 from torchproof._store.uv import UninstallableError, last_words, run_uv, uv_failure
@@ -66,25 +71,28 @@ class Builder:
         """From a wheel; one that asks to be editable, from files that the environment keeps."""
         if source.editable:
             kept = environment.root / "src" / source.name
+            refuse_to_lose_work(kept / source.name)
             disk.remove_tree(kept)
             self._install_editable(source, self._origins.fetch(source, kept), environment)
             return
         with self._wheel(source, environment) as wheel:
             install_wheels.install_file(environment.python, wheel)
+            if source is self._lock.project:
+                self._warn_of_unlocked_needs(source, wheel)
         self._record_origin(source, environment)
 
     def install_in_place(self, source: SourcePin, environment: Environment) -> None:
         """A folder, so that an edit there counts at once."""
         folder = self._origins.folder(source)
-        if not finds_its_packages(folder) or not any(
-            p.parent == folder for p in self._origins.outputs
-        ):
+        entries = disk.children(folder)
+        foreign = [e for e in entries if e in self._origins.outputs or trees.is_environment(e)]
+        if not finds_its_packages(folder) or all(e.name.startswith(".") for e in foreign):
             self._install_editable(source, folder, environment)
             return
-        # setuptools would take `envs` and `reports` for packages, so it is shown the rest alone.
+        # setuptools would take `envs` or an environment for a package, so it sees the rest alone.
         with scratch() as view:
-            for entry in disk.children(folder):
-                if entry not in self._origins.outputs:
+            for entry in entries:
+                if entry not in foreign:
                     trees.link(entry, view / entry.name)
             self._install_editable(source, view, environment)
             for path in _in_sites(environment, "__editable__*.p*"):
@@ -93,6 +101,25 @@ class Builder:
                 if spell(view) in text:
                     write_atomic(path, text.replace(spell(view), spell(folder)))
         self._record_origin(source, environment, editable=True)
+
+    def _warn_of_unlocked_needs(self, project: SourcePin, wheel: Path) -> None:
+        """A build can take its requirements from anywhere, so a stale lock can go unnoticed."""
+        lock = self._lock
+        info = next(path for path in zipfile.Path(wheel).iterdir() if path.name.endswith("-info"))
+        markers = Target(lock.cell.python, lock.cell.platform).markers
+        for need in map(Requirement, PathDistribution(info).requires or ()):
+            name = canonicalize_name(need.name)
+            environments = (markers | {"extra": extra} for extra in ("", *project.extras))
+            if name in ("torch", project.name) or lock.omitted or lock.conda_pins:
+                continue
+            if need.marker and not any(map(need.marker.evaluate, environments)):
+                continue
+            locked = lock.packages.get(name)
+            if not (locked and need.specifier.contains(locked, prereleases=True)):
+                text = "%s: %s needs %s%s, and its lock has %s; run `torchproof lock --upgrade`"
+                log.warning(
+                    text, lock.cell.id, project.name, name, need.specifier, locked or "none"
+                )
 
     @contextlib.contextmanager
     def _wheel(self, source: SourcePin, environment: Environment) -> Iterator[Path]:

@@ -17,7 +17,7 @@ from torchproof._errors import InputError, NetworkError, ToolError
 from torchproof._store import holds
 from torchproof._store.uv import DISK_FULL, shorten
 from torchproof._system import disk, process
-from torchproof._system.files import work_dir
+from torchproof._system.files import shown, work_dir
 from torchproof._system.redact import (
     hide_secrets,
     learn,
@@ -36,6 +36,7 @@ _OF_A_HOOK = (
     "GIT_OBJECT_DIRECTORY",
     "GIT_COMMON_DIR",
 )
+_BUILT = re.compile(r"\?\? (?:.*/)?(?:build/|\.eggs/|__pycache__/|.*\.(?:egg-info/|so|pyd|pyc))")
 _NO_SUCH_REF = re.compile(
     r"couldn't find remote ref|not our ref|unadvertised object|invalid refspec"
 )
@@ -119,6 +120,7 @@ class Repository:
         # Relative submodules and large files are fetched from the origin.
         self._must(self._git("remote", "set-url", "--", "origin", self._url, cwd=folder))
         self._must(self._git("checkout", "--detach", commit, cwd=folder))
+        self._git("update-ref", "refs/remotes/origin/locked", commit, cwd=folder)  # no local work
         if (folder / ".gitmodules").exists():
             local = ["-c", "protocol.file.allow=always"] if self._url.startswith("file:") else []
             update = ("submodule", "update", "--init", "--recursive")
@@ -186,6 +188,20 @@ class Repository:
             raise disk.DiskFullError
         if not done.ok:
             raise ToolError(f"git failed: {_complaint(done)}", where=self._shown)
+
+
+def refuse_to_lose_work(checkout: Path) -> None:
+    """Before an editable checkout is replaced."""
+    if not (checkout / ".git").exists():
+        return
+    env = {name: value for name, value in os.environ.items() if name not in _OF_A_HOOK}
+    status = process.run(["git", "status", "--porcelain"], env=env, cwd=checkout)
+    edits = [line for line in status.stdout.splitlines() if not _BUILT.fullmatch(line)]
+    unpushed = ["git", "rev-list", "-1", "--all", "--not", "--remotes", "--tags"]
+    if edits or not status.ok or process.run(unpushed, env=env, cwd=checkout).stdout:
+        cause = "this checkout has edits or commits of yours, and would have to be replaced"
+        remedy = "Push them or move the folder away, then try again."
+        raise InputError(cause, where=shown(checkout), remedy=remedy)
 
 
 def _complaint(done: process.Finished) -> str:

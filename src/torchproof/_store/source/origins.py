@@ -12,6 +12,7 @@ from torchproof._model.config import Mirrors
 from torchproof._model.lock import SourcePin
 from torchproof._model.wheels import file_version, filename_in
 from torchproof._store.install_conda import download
+from torchproof._store.source.folders import copy_for_a_build, state_for_a_build
 from torchproof._store.source.git import GitAddress, Repository, git_address
 from torchproof._store.uv import HashMismatchError, NotOnIndexError
 from torchproof._system import disk, trees
@@ -56,13 +57,12 @@ class Origins:
         """Changes with the files."""
         if source.kind != "folder":
             return source.identity
-        folder = self.folder(source)
-        return trees.state_of(folder, trees.own_files(folder, self.outputs))
+        return state_for_a_build(self.folder(source), self.outputs)
 
     def fetch(self, source: SourcePin, into: Path) -> Path:
         """The package's top folder, somewhere under `into`."""
         if source.kind == "folder":
-            return trees.copy_for_a_build(self.folder(source), self.outputs, into)
+            return copy_for_a_build(self.folder(source), self.outputs, into)
         into.mkdir(parents=True, exist_ok=True)
         if source.kind == "archive":
             return unpacked(self._address(source), source.revision, into)
