@@ -63,8 +63,9 @@ def _limits() -> str:
     rows = (
         (
             f"`{limit.requirement}`" + " is added" * limit.required,
-            ", ".join([f"`torch{limit.torch}`", *limit.os, *limit.sources])
-            + (f", with {limit.only_with}" if limit.only_with else ""),
+            ", ".join([*[f"`torch{limit.torch}`"] * bool(limit.torch), *limit.os, *limit.sources])
+            + ", with " * bool(limit.torch and limit.only_with)
+            + " or ".join(f"`{other}`" for other in limit.only_with),
             limit.reason,
             limit.source,
         )

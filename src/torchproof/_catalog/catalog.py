@@ -13,7 +13,13 @@ from packaging.version import InvalidVersion, Version
 from torchproof._errors import NetworkError, ToolError
 from torchproof._index import conda, net, settings
 from torchproof._index.conda import pin_of, public_url, python_of, variant_of
-from torchproof._index.index import PAGE_LIFETIME_SECONDS, Index, pypi_index, pytorch_index
+from torchproof._index.index import (
+    PAGE_LIFETIME_SECONDS,
+    DeadLinkError,
+    Index,
+    pypi_index,
+    pytorch_index,
+)
 from torchproof._index.remote_zip import open_zip, read_entry
 from torchproof._model.cell import Source
 from torchproof._model.config import Mirrors
@@ -24,11 +30,13 @@ from torchproof._model.variant import (
     names_probed_variant,
     variant_of_build,
 )
-from torchproof._model.wheels import DistFile, Target, file_version, wheel_pythons
+from torchproof._model.wheels import DistFile, Target, file_version, release_times, wheel_pythons
 from torchproof._system.memo import remembered
 
 # In place of a variant, for a wheel that no installer accepts, such as 1.7.0 for Windows.
 MALFORMED = "malformed"
+# And for one that had to be read, and that the PyTorch index lists and does not serve.
+DEAD = "dead"
 
 _VARIANT_FOLDER = re.compile(rf"(?:{VARIANT})(?:[-_][\w-]+)?")  # as in cpu-cxx11-abi
 
@@ -73,7 +81,8 @@ class Catalog:
             return offer.variant
 
         def read() -> str:
-            with open_zip(self._index(source).address(offer.file)) as (archive, _):
+            index = self._index(source)
+            with index.reading(offer.file) as address, open_zip(address) as (archive, _):
                 names = archive.namelist()
                 if not any(name.endswith(".dist-info/METADATA") for name in names):
                     return MALFORMED
@@ -81,7 +90,12 @@ class Catalog:
                     raise ToolError("it holds no torch/version.py", where=offer.file.filename)
                 return str(variant_of_build(build_strings(read_entry(archive, "torch/version.py"))))
 
-        return remembered("accelerators", offer.file.sha256 or offer.file.url, str, read)
+        try:
+            return remembered("accelerators", offer.file.sha256 or offer.file.url, str, read)
+        except DeadLinkError:
+            if source != "pytorch":
+                raise
+            return DEAD
 
     def _list(self, source: Source, platform: Platform, python: str, cuda: str) -> list[Offer]:
         if source == "conda-forge":
@@ -133,7 +147,7 @@ def pytorch_files(mirrors: Mirrors, cuda: str, *, refresh: bool) -> list[DistFil
     if not files:
         raise NetworkError(
             "this index has no page for torch",
-            where=f"{settings.pytorch_url(mirrors)}/",
+            where=f"{settings.pytorch_address(mirrors)}/",
             remedy="Check `pytorch` under [indexes]; it usually ends in /whl. "
             "If it doesn't list its folders, name the variants under `cuda`.",
         )
@@ -144,15 +158,11 @@ def pytorch_files(mirrors: Mirrors, cuda: str, *, refresh: bool) -> list[DistFil
 
 def dated_like(files: list[DistFile], pypi_files: list[DistFile]) -> list[DistFile]:
     """Each wheel with the time at which its release reached PyPI; others are left out."""
-    released = {
-        version.public: file.uploaded
-        for file in sorted(pypi_files, key=lambda file: file.uploaded, reverse=True)
-        if (version := file_version(file))
-    }
+    released = release_times(pypi_files)
     return [
-        replace(file, uploaded=released[version.public])
+        replace(file, uploaded=uploaded)
         for file in files
-        if (version := file_version(file)) and version.public in released
+        if (version := file_version(file)) and (uploaded := released.get(Version(version.public)))
     ]
 
 
@@ -174,7 +184,7 @@ def _page(mirrors: Mirrors, variant: str, refresh: bool) -> list[DistFile]:
 
 
 def _folders(mirrors: Mirrors) -> list[str]:
-    root = settings.pytorch_url(mirrors)
+    root = settings.pytorch_address(mirrors)
     if folder := settings.local_path(root):
         listing = " ".join(f"{child.name}/" for child in folder.glob("*"))
     else:

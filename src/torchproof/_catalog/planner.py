@@ -3,19 +3,21 @@
 import functools
 import itertools
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from torchproof._catalog.catalog import MALFORMED, Catalog, Offer
+from torchproof._catalog.catalog import DEAD, MALFORMED, Catalog, Offer
+from torchproof._knowledge.suited import Gpus
 from torchproof._model.cell import Absent, Answer, Cell, Source
 from torchproof._model.config import Request
 from torchproof._model.platform import CONDA_SUBDIRS, LINUX, Platform
 from torchproof._model.spelling import OLDEST_PYTHON, is_exact
-from torchproof._model.wheels import DistFile, existed_on
+from torchproof._model.wheels import DistFile, existed_on, system_floor
 
 _OffersByRelease = dict[Version, list[Offer]]
 
@@ -25,9 +27,20 @@ _SOURCES = {"pypi": "PyPI", "pytorch": "the PyTorch index", "conda-forge": "cond
 
 
 class Planner:
-    def __init__(self, catalog: Catalog, *, as_of: date | None = None, name: str = "") -> None:
-        self.as_of = as_of
-        self._catalog, self._name = catalog, name
+    """Passes over the builds that need a later `glibc`, and those that don't suit the `gpus`."""
+
+    def __init__(
+        self,
+        catalog: Catalog,
+        *,
+        as_of: date | None = None,
+        name: str = "",
+        glibc: str | None = None,
+        gpus: Gpus | None = None,
+    ) -> None:
+        self.as_of, self.glibc = as_of, glibc
+        self.passed_over: dict[Cell, str] = {}  # with the reasons
+        self._catalog, self._name, self._gpus = catalog, name, gpus
         self._releases = functools.cache(self._find_releases)
         self._everywhere = functools.cache(self._find_everywhere)
 
@@ -49,6 +62,31 @@ class Planner:
         fitting = (o for o in dated if self._catalog.variant(cell.source, o) == cell.variant)
         return next((offer.file for offer in fitting), None)
 
+    def beyond(self, cell: Cell, *, later: bool, other_pythons: bool = False) -> Iterator[Cell]:
+        """One cell for each later or earlier release, the nearest first, as like this as can be."""
+        own, minor = Version(cell.torch), Version(cell.python).minor
+        everywhere = self._everywhere(cell.source, cell.variant)
+        for release in sorted(everywhere, reverse=not later):
+            if release.is_prerelease or release == own or (release > own) != later:
+                continue
+            pythons = [p for platform, p in everywhere[release] if platform == cell.platform]
+            pythons = [p for p in pythons if other_pythons or p == cell.python]
+            nearest = min(pythons, key=lambda p: abs(Version(p).minor - minor), default=None)
+            if nearest and (found := self.like(replace(cell, python=nearest, torch=str(release)))):
+                yield found
+
+    def like(self, cell: Cell) -> Cell | None:
+        """The build of that Python and release: of that variant, or else of the nearest."""
+        request = Request(cell.platform, cell.python, cell.torch, source=cell.source)
+        here = self._releases(cell.source, cell.platform, cell.python, cell.variant, False)
+        cells = self._newest_build([Version(cell.torch)], here, request, cell.python)
+
+        def distance(other: Cell) -> tuple[bool, float]:
+            gap = abs(float(other.cuda or 0) - float(cell.cuda or 0))
+            return other.accelerator.is_cpu != cell.accelerator.is_cpu, gap
+
+        return min(cells, key=distance, default=None)
+
     def _answer(self, request: Request, python: str) -> Answer:
         source, cuda, torch = request.source or "pypi", request.cuda or "all", request.torch
         platform, torch = request.platform, torch or "latest"
@@ -56,13 +94,10 @@ class Planner:
         cells: list[Cell] = []
         missing: list[str] = []
         for group in self._groups(torch, request.newest_only, source, cuda, here):
-            found = self._newest_build(group, here, source, cuda)
-            cells += [
-                Cell(python, version, variant, platform.os, platform.arch, source, self._name)
-                for version, variant in found
-            ]
+            found = self._newest_build(group, here, request, python)
+            cells += found
             # "latest" settles for an older release, but says that it did.
-            if not found or (torch == "latest" and Version(found[0][0]) != group[0]):
+            if not found or (torch == "latest" and Version(found[0].torch) != group[0]):
                 missing.append(str(group[0]))
         if not cells and not missing:
             missing.append(torch)
@@ -85,14 +120,29 @@ class Planner:
         return [list(patches) for _, patches in minors]
 
     def _newest_build(
-        self, group: list[Version], here: _OffersByRelease, source: Source, cuda: str
-    ) -> list[tuple[str, str]]:
+        self, group: list[Version], here: _OffersByRelease, request: Request, python: str
+    ) -> list[Cell]:
+        source, (os, arch) = request.source or "pypi", astuple(request.platform)
         for version in group:
             offers = here.get(version, [])
-            variants = [v for v in self._variants(source, offers) if v != MALFORMED]
-            if wanted := [variant for variant in variants if cuda in ("all", variant)]:
-                return [(offers[0].torch, variant) for variant in wanted]
+            cells = [
+                Cell(python, offers[0].torch, variant, os, arch, source, self._name)
+                for variant in self._variants(source, offers)
+                if variant not in (MALFORMED, DEAD) and request.cuda in (None, "all", variant)
+            ]
+            if suited := [cell for cell in cells if self._suits(cell, offers)]:
+                return suited
         return []
+
+    def _suits(self, cell: Cell, offers: list[Offer]) -> bool:
+        files = (offer.file for offer in offers if offer.variant in (None, cell.variant))
+        floor = min((Version(system_floor(file) or "0") for file in files), default=Version("0"))
+        if cell.os == "linux" and self.glibc and floor > Version(self.glibc):
+            setting = f"`glibc` is set to {self.glibc}"
+            self.passed_over[cell] = f"torch {cell.torch} needs glibc {floor}, and {setting}"
+        elif self._gpus and (objection := self._gpus.objection(cell)):
+            self.passed_over[cell] = objection
+        return cell not in self.passed_over
 
     def _variants(self, source: Source, offers: list[Offer]) -> list[str]:
         # On PyPI a release has one build for a target; further files are repacked copies.
@@ -101,6 +151,10 @@ class Planner:
 
     def _absent(self, absent: Absent, here: _OffersByRelease) -> Absent:
         version = Version(absent.torch) if is_exact(absent.torch) else None
+        for cell, reason in list(self.passed_over.items()):
+            its = cell.python, cell.os, cell.arch, cell.source, Version(cell.torch)
+            if its == (absent.python, absent.os, absent.arch, absent.source, version):
+                return replace(absent, reason=reason, certain=False)
         everywhere = self._everywhere(absent.source, absent.cuda)
         nearby = Nearby(
             releases=sorted(everywhere),
@@ -111,6 +165,7 @@ class Planner:
         )
         # A conda mirror often holds only part of the channel.
         certain = absent.source != "conda-forge" and self.as_of is None
+        certain = certain and DEAD not in nearby.variants
         return replace(absent, reason=explain_absence(absent, nearby), certain=certain)
 
     def _find_releases(
@@ -155,6 +210,8 @@ def explain_absence(absent: Absent, nearby: Nearby) -> str:
         have = f"; it has {_span(nearby.releases)}" if nearby.releases else ""
         return f"{source} has no torch that matches {absent.torch}{have}"
     wanted = Version(absent.torch)
+    if DEAD in nearby.variants:
+        return f"{source} lists a wheel of {torch} for {target}, and its link is dead"
     if nearby.variants == [MALFORMED]:
         nearest = _neighbours(wanted, nearby.releases_here) or "none"
         return f"the wheel of {torch} for {target} is one that pip refuses; nearest: {nearest}"

@@ -18,14 +18,14 @@ def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
-def add_machine(parser: argparse.ArgumentParser) -> None:
+def add_machine(parser: argparse.ArgumentParser, default: str = "this machine's") -> None:
     parser.add_argument(
         "--gpu",
         action="append",
         default=[],
         metavar="NAME",
         help='a model such as "RTX 4090", a compute capability such as 8.6, or "none"; '
-        "repeat it for several; default: this machine's",
+        f"repeat it for several; default: {default}",
     )
     parser.add_argument("--driver", metavar="V", help="the NVIDIA driver, such as 550.54.14")
 

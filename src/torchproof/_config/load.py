@@ -33,7 +33,7 @@ MAX_CONFIG_BYTES = 2**20
 
 SETTINGS = (
     *("envs", "reports", "name", "fail-on", "require"),
-    *("locker", "as-of", "limits", "disk-budget", "probe-timeout"),
+    *("locker", "as-of", "limits", "glibc", "disk-budget", "probe-timeout"),
 )
 _TABLES = ("matrix", "cell", "exclude", "indexes", "slurm", "commands")
 _HOMES = dict.fromkeys(SETTINGS, "above the first table") | dict.fromkeys(
@@ -64,6 +64,7 @@ def load_config(path: Path | None) -> Config:
         locker=root.one("locker", _choice(LockerName)),
         as_of=root.one("as-of", _date),
         limits=root.flag("limits", True),
+        glibc=root.one("glibc", _glibc),
         disk_budget=root.one("disk-budget", _size),
         probe_timeout=root.number_at("probe-timeout", least=1),
         slurm=_slurm(root.table("slurm")),
@@ -198,6 +199,13 @@ def _name(text: str) -> str:
     return text
 
 
+def _glibc(text: str) -> str:
+    if not re.fullmatch(r"2\.(1[7-9]|[2-5][0-9])", text):
+        remedy = 'Write it as `ldd --version` shows it, such as "2.28"; the oldest is "2.17".'
+        raise InputError(f'"{text}" is no glibc version', remedy=remedy)
+    return text
+
+
 def _date(text: str) -> date:
     try:
         return date.fromisoformat(text)
@@ -219,6 +227,7 @@ def config_from_flags(
     source: str | None,
     output: Path | None,
     mirrors: Mirrors,
+    glibc: str | None = None,
 ) -> Config:
     # The first file plays the config's part: it owns the locks.
     paths = tuple(Path(os.path.abspath(file)) for file in files)
@@ -231,7 +240,8 @@ def config_from_flags(
         for python in _values("--python", pythons, spelling.parse_python)
         for chosen in _values("--source", [source] if source else [], spelling.parse_source)
     )
-    return Config(paths[0], envs, envs.parent / "reports", requests, mirrors=mirrors)
+    floor = _values("--glibc", [glibc] if glibc else [], _glibc)[0]
+    return Config(paths[0], envs, envs.parent / "reports", requests, mirrors=mirrors, glibc=floor)
 
 
 def _values(

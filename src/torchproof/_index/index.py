@@ -1,11 +1,12 @@
 """Asks package indexes which files exist, and what is in them."""
 
+import contextlib
 import functools
 import hashlib
 import re
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import urldefrag, urljoin
@@ -44,6 +45,10 @@ class _JsonPage(msgspec.Struct):
     files: list[_JsonFile]
 
 
+class DeadLinkError(NetworkError):
+    """A page lists a file that its server doesn't have. The index's other files may be sound."""
+
+
 class Index:
     """Simple-API indexes in order; the first that knows a project answers for it."""
 
@@ -78,11 +83,41 @@ class Index:
         """The file's URL with the credentials of the index on the same server. Never store it."""
         return settings.with_credentials(file.url, (*self.urls, *self._links))
 
+    @contextlib.contextmanager
+    def reading(self, file: DistFile) -> Iterator[str]:
+        """Gives the file's address, and tells a missing file from a refused login."""
+        try:
+            yield self.address(file)
+        except net.RefusedError as error:
+            if error.status not in self._missing:
+                raise
+            raise DeadLinkError(
+                f"the link to this file is dead: the server answered {error.status}",
+                where=error.where,
+                remedy="Retry later, or take another release or mirror.",
+            ) from None
+
+    def size(self, file: DistFile) -> int:
+        """The size that the index gives, or else the file's server; 0 where neither tells."""
+
+        def length(response: requests.Response) -> int:
+            told = response.headers.get("Content-Length", "")
+            return int(told) if told.isdigit() else 0
+
+        def ask() -> int:
+            with self.reading(file) as address:
+                return net.request(address, length, {"Accept-Encoding": "identity"})
+
+        if path := settings.local_path(file.url):
+            return path.stat().st_size
+        since = 0.0 if file.sha256 else self._newer_than
+        return file.size or remembered("sizes", file.sha256 or file.url, int, ask, newer_than=since)
+
     def metadata(self, wheel: DistFile) -> str:
         """The METADATA of this very wheel: wheels of one version can differ."""
 
         def read() -> str:
-            with open_zip(self.address(wheel)) as (archive, _):
+            with self.reading(wheel) as address, open_zip(address) as (archive, _):
                 for name in archive.namelist():
                     if re.fullmatch(r"[^/]+\.dist-info/METADATA", name):
                         return read_entry(archive, name).partition("\n\n")[0]
@@ -105,7 +140,8 @@ class Index:
         def read() -> str:
             if path := settings.local_path(file.url):
                 return hashlib.sha256(path.read_bytes()).hexdigest()
-            return net.request(self.address(file), digest)
+            with self.reading(file) as address:
+                return net.request(address, digest)
 
         return file.sha256 or remembered("hashes", file.url, str, read, newer_than=self._newer_than)
 
@@ -138,7 +174,8 @@ def pypi_index(mirrors: Mirrors, *, refresh: bool = False) -> Index:
 
 def pytorch_index(mirrors: Mirrors, variant: str = "", *, refresh: bool = False) -> Index:
     """One variant's folder of the PyTorch index, or with none, the page of all variants."""
-    url = f"{settings.pytorch_url(mirrors)}/{variant}".rstrip("/")
+    folder = f"{settings.pytorch_url(mirrors)}/{variant}"
+    url = folder if variant else settings.pytorch_address(mirrors)
     return Index([url], refresh=refresh, missing=(403, 404, 410))  # it is an S3 bucket
 
 

@@ -3,6 +3,7 @@
 import configparser
 import contextlib
 import os
+import re
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ import platformdirs
 
 from torchproof._index.private import learn_settings
 from torchproof._model.config import PYTORCH_INDEX, Mirrors
+from torchproof._model.variant import VARIANT
 from torchproof._system.files import decode_text
 from torchproof._system.redact import learn, with_tokens
 
@@ -68,8 +70,14 @@ def pypi_urls(mirrors: Mirrors) -> tuple[str, ...]:
     return tuple(dict.fromkeys(_as_url(url) for url in urls))
 
 
-def pytorch_url(mirrors: Mirrors) -> str:
+def pytorch_address(mirrors: Mirrors) -> str:
+    """As the user gave it, which may be one variant's folder."""
     return learn(mirrors.pytorch or PYTORCH_INDEX).rstrip("/")
+
+
+def pytorch_url(mirrors: Mirrors) -> str:
+    """The folder that holds the variants."""
+    return re.sub(rf"(?<!/)/(?:{VARIANT})$", "", pytorch_address(mirrors))
 
 
 def with_credentials(url: str, indexes: Iterable[str]) -> str:

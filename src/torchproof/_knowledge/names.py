@@ -27,6 +27,7 @@ class Names(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="keb
     torch: dict[str, str]
     conda_forge: dict[str, list[str]]
     other_channels: dict[str, str]
+    metapackages: dict[str, str]
     mistaken: dict[str, str]
     backports: dict[str, str]
     dropped: tuple[DropRule, ...]

@@ -7,7 +7,7 @@ from msgspec import Struct
 from packaging.version import Version
 
 from torchproof._knowledge import hardware
-from torchproof._knowledge.gpu_fit import CudaBuild, gpu_fit, known_build
+from torchproof._knowledge.gpu_fit import CudaBuild, build_of, gpu_fit, known_build
 from torchproof._knowledge.limits import numpy_limit
 from torchproof._knowledge.listing import (
     ListedBuild,
@@ -15,6 +15,7 @@ from torchproof._knowledge.listing import (
     listed_builds,
     newest_listed,
 )
+from torchproof._model.cell import Cell
 from torchproof._model.platform import Platform
 from torchproof._system.shell import command_line
 
@@ -33,6 +34,21 @@ class Gpus(Struct, frozen=True):
         return not gpu_fit(build, None, self.driver).below_cuda_driver and all(
             gpu_fit(build, capability, self.driver).runs for capability in self.capabilities
         )
+
+    def objection(self, cell: Cell) -> str:
+        """Why the cell can't use these cards. Empty where the facts say nothing against it."""
+        name = f"torch {cell.torch} ({cell.accelerator.label})"
+        if not (build := build_of(cell)):
+            return f"{name} uses no NVIDIA GPU" if self.capabilities and cell.os != "macos" else ""
+        for capability in self.capabilities or [None]:
+            fit = gpu_fit(build, capability, self.driver)
+            if fit.kernels == "none":
+                caveat = f" ({build.caveat})" if build.caveat else ""
+                return f"{name} has no kernels for compute capability {capability}{caveat}"
+            if fit.runs is False:
+                needed = fit.cuda_driver if fit.below_cuda_driver else fit.ptx_driver
+                return f"{name} needs driver {needed} or newer"
+        return ""
 
 
 def suited_builds(

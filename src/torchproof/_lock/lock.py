@@ -41,6 +41,7 @@ from torchproof._system.process import each
 from torchproof._system.redact import for_hashing, hide_secrets
 
 if TYPE_CHECKING:
+    from torchproof._knowledge.suited import Gpus
     from torchproof._lock.sources import Sources
 
 
@@ -55,6 +56,7 @@ class LockOptions:
     packages: tuple[str, ...] = ()  # to upgrade, while the other pins and the plan stay
     undated: bool = False  # drop the date that a lock has stored
     only: tuple[str, ...] = ()  # patterns of the cell ids for which the plan may move
+    gpus: "Gpus | None" = None  # keep to the builds that suit them
 
     @property
     def anew(self) -> bool:
@@ -107,7 +109,17 @@ def lock_config(
         )
     with Store(config.mirrors).in_use():
         plan = make_plan(config, anew=options.anew, as_of=options.as_of, only=options.only)
-        return plan, lock_cells(plan, choose(plan), options)
+        if not (gpus := options.gpus):
+            return plan, lock_cells(plan, choose(plan), options)
+        from torchproof._lock.machine import plan_for_machine, refusals  # slow to import
+
+        plan_for_machine(plan, plan.cells, gpus, anew=options.anew, as_of=options.as_of)
+        cells = list(choose(plan))
+        plan.failures += refusals(plan, cells, gpus, options.as_of)
+        suited = [cell for cell in cells if not gpus.objection(cell)]
+        for cell in (cell for cell in cells if suited and cell not in suited):
+            log.info("passed over %s: %s", cell.id, gpus.objection(cell))
+        return plan, lock_cells(plan, suited, options)
 
 
 def store_for(config: Config, gpus: Sequence[str | None] = ()) -> Store:
@@ -133,7 +145,8 @@ def lock_cells(plan: Plan, cells: Iterable[Cell], options: LockOptions) -> list[
     if due := [state for state in states if _is_due(state, options)]:
         from torchproof._lock.sources import Sources  # slow to import; reruns don't need it
 
-        sources = Sources(plan.config, refresh=options.upgrade or bool(options.packages))
+        refresh = options.upgrade or bool(options.packages)
+        sources = Sources(plan.config, refresh=refresh, gpus=plan.gpus)
         inherits = any(not state.lock for state in due) and has_repairs(plan.config.envs)
         others = read_all_locks(plan.config.envs) if inherits else []
         relock = functools.partial(_relock, plan, sources, options, others)
@@ -323,6 +336,7 @@ def _inputs_digest(config: Config, request: Request) -> str:
     lines = sorted(map(_canonical, request.requirements))
     lines += [describe_files(request), f"limits {config.limits}", f"as-of {config.as_of}"]
     lines += [f"locker {config.locker}"] if config.locker == "pip-tools" else []
+    lines += [f"glibc {config.glibc}"] if config.glibc_on(request.platform) else []
     if own := request.project:
         lines.append(f"project {relative(own.folder, config.folder)} {own.extras}")
     return hashlib.sha256("\n".join(lines).encode()).hexdigest()[:16]

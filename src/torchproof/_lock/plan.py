@@ -19,6 +19,7 @@ from torchproof._system.files import shown
 from torchproof._system.process import each
 
 if TYPE_CHECKING:
+    from torchproof._knowledge.suited import Gpus
     from torchproof._lock.sources import Sources
 
 _MOST_REASONS = 8
@@ -33,6 +34,7 @@ class Plan:
     failures: list[TorchproofError] = field(default_factory=list)
     successors: dict[Cell, Cell] = field(default_factory=dict)  # new cell -> the one it replaces
     answers: dict[str, Answer] = field(default_factory=dict)
+    gpus: "Gpus | None" = None  # that it was fitted to; never stored
 
     @property
     def asked_for(self) -> list[Answer]:
@@ -88,6 +90,17 @@ def make_plan(
     return plan
 
 
+def replan(plan: Plan, request: Request, answer: Answer, *, anew: bool) -> None:
+    """Gives a request another answer. Unless `anew`, stored cells stay: other machines use them."""
+    key, stored = _key(request, plan.config), _stored_answers(plan.config)
+    before = stored.get(key, Answer())
+    kept = () if anew else before.cells
+    plan.answers[key] = Answer(tuple(dict.fromkeys([*kept, *answer.cells])))
+    plan.successors |= _successors(before, plan.answers[key])
+    plan.cells, plan.unanswered = {}, []
+    _assemble(plan)
+
+
 @functools.cache
 def describe_files(request: Request) -> str:
     """What a request's own dependency files mean, as canonical text."""
@@ -134,6 +147,8 @@ def _key(request: Request, config: Config) -> str:
         parts.append(hashlib.sha256(inputs.encode()).hexdigest()[:12])
     if request.project:
         parts.append(hashlib.sha256(_describe_project(request.project).encode()).hexdigest()[:10])
+    if glibc := config.glibc_on(request.platform):
+        parts.append(f"glibc{glibc}")
     return " ".join(str(part or "-") for part in parts).rstrip(" -")
 
 

@@ -10,8 +10,10 @@ from torchproof._catalog.planner import THIS_PYTHON, Planner
 from torchproof._errors import InputError, NetworkError
 from torchproof._index import net
 from torchproof._index.index import pypi_index, pytorch_index
+from torchproof._knowledge.suited import Gpus
 from torchproof._lock.dates import blame_for_conflict, blame_for_omissions
 from torchproof._lock.repairs import repaired
+from torchproof._lock.trials import Trials
 from torchproof._model.cell import Answer
 from torchproof._model.config import Config, LockerName, Request
 from torchproof._model.lock import Lock
@@ -22,7 +24,7 @@ from torchproof._project.declared import declared_torch, within_declared
 from torchproof._project.entries import Draft, Project
 from torchproof._project.fitting import fitted_draft
 from torchproof._project.reading import mirrors_for
-from torchproof._project.relaxing import demands_of, needs_of, note_outcome, settle
+from torchproof._project.relaxing import demands_of, needs_of, note_outcome, settle, tighten
 from torchproof._project.releases import Indexes
 from torchproof._project.source_pins import Commits, Gathering, is_source
 from torchproof._project.wishes import wishes_of
@@ -37,14 +39,24 @@ from torchproof._resolve.wheel_upgrade import lock_wheels
 
 
 class Sources:
-    def __init__(self, config: Config, *, as_of: date | None = None, refresh: bool = False) -> None:
+    def __init__(
+        self,
+        config: Config,
+        *,
+        as_of: date | None = None,
+        refresh: bool = False,
+        gpus: Gpus | None = None,
+    ) -> None:
         self._mirrors, self._refresh = mirrors_for(config), refresh
         self._config, self._commits = config, Commits()
         self._catalog = Catalog(self._mirrors, refresh=refresh, dated=as_of is not None)
         self._index = pypi_index(config.mirrors, refresh=refresh)
         self._uv = UvLocker(config.mirrors, refresh=refresh)
         self._plain: dict[LockJob, Lock | ConflictError] = {}
-        self.planner = Planner(self._catalog, as_of=as_of, name=config.name)
+        self.planner = Planner(
+            self._catalog, as_of=as_of, name=config.name, glibc=config.glibc, gpus=gpus
+        )
+        self.config_name = config.path.name
 
     def answer(self, request: Request) -> Answer:
         """The cells that a request stands for; what it leaves out comes from its files."""
@@ -75,8 +87,8 @@ class Sources:
             else answer
         )
 
-    def lock_request(self, job: LockJob, request: Request) -> Lock:
-        """As `lock`, with the request's own files and sources, and with advice after a conflict."""
+    def _gathered(self, job: LockJob, request: Request) -> tuple[LockJob, Project]:
+        """The job with the request's sources and the config's glibc, and what its files say."""
         target = Target(job.cell.python, job.cell.platform)
         found = (
             Gathering(
@@ -95,20 +107,33 @@ class Sources:
         needs = _with_sources(job.needs, found)
         asked = of_user(self._config.path.name, applicable(needs.requirements, target))
         job = replace(job, needs=needs, asked=(*asked, *found.asked))
+        return replace(job, glibc=self._config.glibc_on(job.cell.platform)), found.project
+
+    def lock_request(self, job: LockJob, request: Request) -> Lock:
+        """As `lock`, with the request's own files and sources, and with advice after a conflict."""
+        job, project = self._gathered(job, request)
 
         def attempt(job: LockJob) -> Lock:
-            return self._lock_draft(job, self._draft(job, found.project), found.project, request)
+            return self._lock_draft(job, self.draft(job, project), project, request)
 
-        draft = self._draft(job, found.project)
+        draft = self.draft(job, project)
         try:
-            lock = self._lock_draft(job, draft, found.project, request)
+            lock = self._lock_draft(job, draft, project, request)
         except ConflictError as conflict:
-            advised = self._advised(conflict, replace(job, needs=needs_of(draft, job.needs)))
+            trials = Trials(self, job, project, frozenset(note.package for note in draft.omitted))
+            advised = self._advised(
+                conflict, replace(job, needs=needs_of(draft, job.needs)), trials
+            )
             blame = blame_for_conflict(conflict, job, attempt)
             raise advised.retold(*advised.steps, advice=blame) from None
         return replace(lock, notes=(*lock.notes, *blame_for_omissions(lock, job, attempt)))
 
-    def _draft(self, job: LockJob, project: Project) -> Draft:
+    def trials(self, job: LockJob, request: Request) -> Trials:
+        job, project = self._gathered(job, request)
+        lacking = frozenset(note.package for note in self.draft(job, project).omitted)
+        return Trials(self, job, project, lacking)
+
+    def draft(self, job: LockJob, project: Project) -> Draft:
         return fitted_draft(project, job, Indexes(project, self._index, job.as_of))
 
     def lock(self, job: LockJob) -> Lock:
@@ -140,8 +165,8 @@ class Sources:
                     remedy = f"Retry later, or delete the lock to have one without {pin.name}."
                     raise NetworkError(error.cause, where=error.where, remedy=remedy) from None
 
-    def _lock_draft(self, job: LockJob, draft: Draft, project: Project, request: Request) -> Lock:
-        target = Target(job.cell.python, job.cell.platform)
+    def lock_settled(self, job: LockJob, draft: Draft, project: Project) -> Lock:
+        """The draft's lock, with what nobody chose loosened as little as it must be."""
 
         def asking(needs: Needs) -> LockJob:
             return replace(job, needs=needs, asked=(*job.asked, *demands_of(draft)))
@@ -149,12 +174,20 @@ class Sources:
         def attempt(needs: Needs) -> Lock:
             return self._unrepaired(asking(needs))
 
+        target = Target(job.cell.python, job.cell.platform)
+        lookup = Indexes(project, self._index, job.as_of).lookup(target)
+        lock = settle(draft, job.needs, attempt, lookup)
+        before = job.previous.packages if job.previous else {}
+        staying = [n for n, v in lock.packages.items() if n in job.upgrade or before.get(n) == v]
+        lock = tighten(draft, job.needs, attempt, lookup, lock, staying)
+        return repaired(asking(needs_of(draft, job.needs)), lock, self.lock)
+
+    def _lock_draft(self, job: LockJob, draft: Draft, project: Project, request: Request) -> Lock:
+        target = Target(job.cell.python, job.cell.platform)
         if not request.has_files:
             lock = repaired(job, self._unrepaired(job), self.lock)
             return replace(lock, notes=(*draft.notes, *lock.notes))
-        lookup = Indexes(project, self._index, job.as_of).lookup(target)
-        lock = settle(draft, job.needs, attempt, lookup)
-        lock = repaired(asking(needs_of(draft, job.needs)), lock, self.lock)
+        lock = self.lock_settled(job, draft, project)
         note_outcome(draft, lock.packages)
         draft.notes.sort(key=lambda note: note.place)
         note_cell(draft, project, wishes_of(project, target), request, job.cell)
@@ -177,13 +210,13 @@ class Sources:
             raise found
         return found
 
-    def _advised(self, conflict: ConflictError, job: LockJob) -> ConflictError:
+    def _advised(self, conflict: ConflictError, job: LockJob, trials: Trials) -> ConflictError:
         cell = job.cell
         if cell.source == "conda-forge":  # its solver gives advice of its own
             return conflict
         offers = self._catalog.offers(cell.source, cell.platform, cell.python, cell.variant)
         releases = [offer.torch for offer in offers if not offer.file.yanked]
-        return Adviser(job, self._uv, self._index).advise(conflict, releases)
+        return Adviser(job, self._uv, self._index, trials).advise(conflict, releases)
 
     def _locker(self, name: LockerName) -> Locker:
         if name == "conda-lock":

@@ -102,6 +102,10 @@ class Config(Struct, frozen=True):
     probe_timeout: float | None = None  # seconds
     slurm: Slurm = Slurm()
     commands: tuple[Command, ...] = ()
+    glibc: str | None = None  # the oldest that its Linux locks must run on
+
+    def glibc_on(self, platform: Platform) -> str:
+        return (self.glibc or "") if platform.os == "linux" else ""
 
     @property
     def folder(self) -> Path:

@@ -127,6 +127,7 @@ class Lock(Struct, frozen=True):
     holds: tuple[Note, ...] = ()  # where each package to upgrade stopped, and why; never stored
     sources: tuple[SourcePin, ...] = ()
     project: SourcePin | None = None  # the user's own; installed beside the lock, and no part of it
+    glibc: str = ""  # the oldest that it runs on; empty for the baseline, and in earlier locks
     repairs: tuple[Repair, ...] = ()
     proved: bool = False  # these very files were built, and what was asked for imported
 

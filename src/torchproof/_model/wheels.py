@@ -16,10 +16,12 @@ from torchproof._model.platform import Platform
 
 # The oldest glibc and macOS that a lock aims at, unless one of its wheels needs a later one.
 BASELINES = {"linux": "2.28", "macos": "14.0", "windows": ""}
+# The latest that a resolver is asked for.
+NEWEST_SYSTEMS = {"linux": "2.40", "macos": "26.0", "windows": ""}
 _LATEST = {"linux": "2.60", "macos": "40.0", "windows": ""}
 
 _LEGACY_MANYLINUX = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
-_SDIST = re.compile(r".+?-(\d[^-]*)\.(?:tar\.gz|tar\.bz2|tgz|zip)")
+_SDIST = re.compile(r".+?-(\d+\.\d.*|\d[^-]*)\.(?:tar\.gz|tar\.bz2|tgz|zip)")  # also x-1.0-2.zip
 
 
 class DistFile(Struct, frozen=True, omit_defaults=True):
@@ -113,6 +115,16 @@ def system_floor(file: DistFile) -> str | None:
     """The oldest glibc or macOS that a wheel's name allows, where it names one in numbers."""
     found = re.findall(r"(?:manylinux|macosx)_(\d+)_(\d+)_", file.filename)
     return min((".".join(pair) for pair in found), key=Version, default=None)
+
+
+def release_times(files: Iterable[DistFile]) -> dict[Version, str]:
+    """When each release's first file was uploaded, where the index tells."""
+    latest_first = sorted(files, key=lambda file: file.uploaded, reverse=True)
+    return {
+        Version(version.public): file.uploaded
+        for file in latest_first
+        if file.uploaded and (version := file_version(file))
+    }
 
 
 def existed_on(file: DistFile, day: date | None) -> bool:

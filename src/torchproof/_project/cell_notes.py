@@ -58,7 +58,7 @@ def _torch_notes(draft: Draft, wishes: Wishes, request: Request, cell: Cell) -> 
         else:  # another minor release may well break the project
             draft.omitted.insert(0, said.line.note(f"{instead}: {lack}"))
     if not wishes.torches and not request.torch:
-        yield Note(f"the files don't name torch: {cell.torch} is the newest that fits the rest")
+        yield Note(f"the files don't name torch: {cell.torch} is the newest that fits")
 
 
 def _source_notes(project: Project, wishes: Wishes, request: Request, cell: Cell) -> Iterator[Note]:

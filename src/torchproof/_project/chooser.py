@@ -20,7 +20,7 @@ from torchproof._model.wheels import Target
 from torchproof._project.declared import goes_with
 from torchproof._project.drafting import draft_for
 from torchproof._project.entries import Draft, Project
-from torchproof._project.fitting import fit_to_index, lacks_wheel
+from torchproof._project.fitting import fit_to_index, lacks_wheel, overrides_pair
 from torchproof._project.ranges import anchor, exact_version
 from torchproof._project.relaxing import settle
 from torchproof._project.releases import Indexes, by_nearness, shared_numbers
@@ -108,6 +108,8 @@ class Chooser:
                 found, lost = self._resolved(python, found)
             except ConflictError:
                 lost = math.inf
+            if not found.cells:  # the other pins call for a torch that was passed over
+                return found
             if not lost:
                 return found
             tried.append((lost, found))
@@ -118,24 +120,36 @@ class Chooser:
     def _resolved(self, python: str, newest: Answer) -> tuple[Answer, float]:
         """The cell that resolves, and the packages lost. Other pins may call for an older torch."""
         cell, target, draft = newest.cells[0], self._target(python), self._draft(python)
-        draft.wants = [w for w in draft.wants if not w.url and w.name not in paired_packages()]
+        own = self._wishes(python).torch
+        draft.wants = [
+            want
+            for want in draft.wants
+            if not want.url and (want.name not in paired_packages() or overrides_pair(want, own))
+        ]
         self._indexes.connect(draft, target)
         fit_to_index(draft, target, self._lookup(python))
         wanted = f"=={cell.torch}" if self._request.torch else self._torch_range(python)
         torch = f"torch{SpecifierSet(wanted) & f'<={cell.torch}'}"
 
         def attempt(needs: Needs) -> Solution:
-            problem = Problem(python, target.platform, needs, as_of=self._planner.as_of)
+            # uv keeps the first at its newest, and would walk another package back to suit torch.
+            needs = replace(needs, requirements=(*needs.requirements, torch))
+            glibc = (self._planner.glibc or "") if cell.os == "linux" else ""
+            problem = Problem(python, cell.platform, needs, as_of=self._planner.as_of, system=glibc)
             return self._locker.solve(problem)
 
         omitted_anyway = len(draft.omitted)
-        base = Needs((torch, *self._needs.requirements))
+        base = Needs(self._needs.requirements)
         solved = Version(settle(draft, base, attempt, self._lookup(python)).versions["torch"])
         lost = len(draft.omitted) - omitted_anyway
         if self._request.torch or solved == Version(cell.torch):
             return newest, lost
         older = self._ask(python, solved.public)
-        return older if older.cells else newest, lost
+        return older if older.cells or self._was_passed_over(f"=={solved}") else newest, lost
+
+    def _was_passed_over(self, specifier: str) -> bool:
+        cells = (c for c in list(self._planner.passed_over) if c.platform == self._request.platform)
+        return any(SpecifierSet(specifier).filter(cell.torch for cell in cells))
 
     def _torch(self, python: str) -> str:
         """The torch to ask for, as the planner takes it."""
@@ -201,7 +215,7 @@ class Chooser:
         python = pythons[0]
         wishes, releases = self._wishes(python), self._lookup(python)("torch")
         wanted, known = anchor(wishes.torch), releases.matching()
-        if self._request.torch or not wanted or not known:
+        if self._request.torch or not wanted or not known or self._was_passed_over(wishes.torch):
             return None
         unusual = wanted.is_prerelease or wanted.is_postrelease or wanted < known[0]
         if not (unusual or releases.matching(wishes.torch)):

@@ -58,13 +58,13 @@ def read_conda_list(document: Document) -> None:
 
 
 def read_environment(document: Document) -> None:
-    top = _mapping(_compose(document))
+    top = _mapping(document, *_compose(document))
     for channel in _items(document, top.get("channels"), "channels"):
         name = str(channel.value).rstrip("/").rpartition("/")[2]  # an address may hold a token
         document.project.channels.append(document.line(_number(channel), name))
     specs, pip_nodes = [], []
     for node in _items(document, top.get("dependencies"), "dependencies"):
-        entries = _mapping(node)
+        entries = _mapping(document, node)
         if isinstance(node, ScalarNode):
             specs += _selected(document, node, _comment_marker(document, node))
         for key, value in entries.items():
@@ -86,12 +86,12 @@ def read_environment(document: Document) -> None:
     mark_exported(document, first, certain=exported)
 
 
-def _compose(document: Document) -> Node | None:
+def _compose(document: Document) -> list[Node]:
     """The YAML as nodes, which keep their lines, `3.10` as text and aliases unexpanded."""
     text = re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(4), document.text)
     try:
         documents: Iterator[Node] = YAML(typ="safe", pure=True).compose_all(text)
-        return next((node for node in documents if isinstance(node, MappingNode)), None)
+        return list(documents)
     except (YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         raise InputError(
@@ -101,9 +101,17 @@ def _compose(document: Document) -> Node | None:
         ) from None
 
 
-def _mapping(node: Node | None) -> dict[str, Node]:
-    pairs = node.value if isinstance(node, MappingNode) else []
-    return {key.value: value for key, value in pairs if isinstance(key, ScalarNode)}
+def _mapping(document: Document, *nodes: Node) -> dict[str, Node]:
+    """Refuses a list that is given twice, since conda would lose one of the two."""
+    found: dict[str, tuple[Node, Node]] = {}
+    pairs = (pair for node in nodes if isinstance(node, MappingNode) for pair in node.value)
+    for key, value in (pair for pair in pairs if isinstance(pair[0], ScalarNode)):
+        if key.value in found and re.match(r"dependencies$|channels$|pip\b|sel\(", key.value):
+            lines = f"lines {_number(found[key.value][0])} and {_number(key)}"
+            cause = f"`{key.value}` is given twice, on {lines}"
+            raise document.error(document.line(_number(key)), cause, "Join the two lists.")
+        found[key.value] = key, value
+    return {name: value for name, (_, value) in found.items()}
 
 
 def _items(document: Document, node: Node | None, key: str) -> list[Node]:

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 
 from msgspec.structs import replace
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
@@ -78,6 +79,11 @@ def _add_from_conda(draft: Draft, spec: CondaSpec, target: Target) -> None:
     renamed = next(iter(listed_projects(name)), None)
     python_build = bool(re.search(r"(?<![a-z])py|\dpy", spec.build))
     if _dropped(draft, want, target, conda=not (name == "brotli" and python_build)):
+        return
+    if meant := names().metapackages.get(name):
+        draft.notes.append(spec.line.note(f"a metapackage, read as {meant}"))
+        whole = Requirement(meant)
+        draft.wants.append(replace(want, name=whole.name, extras=tuple(whole.extras)))
         return
     if spec.build and "*" not in spec.build and not (python_build or renamed):
         _leave(draft, want, "by its build string it is not a Python package")

@@ -57,6 +57,7 @@ class Want(Struct, frozen=True):
     moved: bool = False  # its version is torchproof's choice
     loosened: str = ""  # the specifier that it had before a conflict
     clash: str = ""  # and what that conflict was
+    fallback: str = ""  # the patch that goes with torch, should this pin of a companion not resolve
     firm: bool = False  # a project that is installed declares it, so it never moves
 
     @property

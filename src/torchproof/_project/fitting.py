@@ -9,16 +9,23 @@ from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from torchproof._knowledge.companions import companion_version, paired_packages, torch_versions_for
+from torchproof._knowledge.companions import (
+    companion_version,
+    companions,
+    paired_packages,
+    torch_versions_for,
+)
 from torchproof._knowledge.limits import limits_for
 from torchproof._model.cell import Cell
 from torchproof._model.variant import VARIANT
 from torchproof._model.wheels import DistFile, Target
+from torchproof._project.declared import goes_with
 from torchproof._project.document import public
 from torchproof._project.drafting import draft_for, note_together
 from torchproof._project.entries import Draft, Project, Want
 from torchproof._project.ranges import anchor, exact_version, from_conda, without_local_tags
 from torchproof._project.releases import Indexes, Releases, by_nearness, shared_numbers
+from torchproof._project.wishes import wishes_of
 from torchproof._resolve.problem import LockJob
 
 Lookup = Callable[[str], Releases]
@@ -31,7 +38,9 @@ def fitted_draft(project: Project, job: LockJob, indexes: Indexes) -> Draft:
     cell, target = job.cell, Target(job.cell.python, job.cell.platform)
     draft = draft_for(project, target, conda_cell=cell.source == "conda-forge")
     lookup = indexes.lookup(target)
-    fit_to_cell(draft, cell, lookup, dated=job.as_of is not None)
+    fit_to_cell(
+        draft, cell, lookup, dated=job.as_of is not None, torch=wishes_of(project, target).torch
+    )
     indexes.connect(draft, target)
     fit_to_index(draft, target, lookup)
     if job.limits:
@@ -45,11 +54,29 @@ def fit_to_index(draft: Draft, target: Target, lookup: Lookup) -> None:
         settled = want.role != "require" or want.by_conda or want.name in paired_packages()
         if settled or want.url or want.firm:
             draft.wants.append(want)
+        elif whole := _part_of(want, wanted, lookup(want.name)):
+            draft.drop(
+                want.line, f"it only serves conda's {whole}, and PyPI has no package like it"
+            )
         elif fitted := _fit(draft, want, target, lookup(want.name)):
             draft.wants.append(fitted)
     guessed = [w for w in draft.wants if w.borrowed == "unknown" and "==" not in w.specifier]
     change = "taken to be the PyPI project of the same name"
     note_together(draft, [want.line for want in guessed], change)
+
+
+def _part_of(want: Want, wanted: list[Want], releases: Releases) -> str:
+    """The listed package that this conda name is a namespace, a split or a metapackage of."""
+    pinned = anchor(want.specifier)
+    if not (want.borrowed and pinned) or releases.matching(f"=={pinned.major}.{pinned.minor}.*"):
+        return ""
+    for other in wanted:
+        holds_it = other.name.startswith(f"{want.name}-")
+        is_split = want.name.startswith(f"{other.name}-") and other.specifier == want.specifier
+        is_namespace = holds_it and pinned in (Version("1.0"), Version("1.1"))
+        if is_namespace or (is_split and want.exported):
+            return other.name
+    return ""
 
 
 def lacks_wheel(want: Want, releases: Releases) -> bool:
@@ -60,11 +87,28 @@ def lacks_wheel(want: Want, releases: Releases) -> bool:
     return any(releases.is_compiled(v) or not releases.has_source(v) for v in matching)
 
 
-def fit_to_cell(draft: Draft, cell: Cell, lookup: Lookup, *, dated: bool) -> None:
-    """Matches torch's companions to the cell's torch, and checks wheels named by address."""
+def overrides_pair(want: Want, torch: str) -> bool:
+    """Whether a person's pin of a companion goes with no torch that their files allow."""
+    if want.exported or want.by_conda or not want.specifier:
+        return False
+    allowed = SpecifierSet(torch).filter(companions().pairs[want.name])
+    return not any(goes_with(want.name, want.specifier, Version(each)) for each in allowed)
+
+
+def fit_to_cell(draft: Draft, cell: Cell, lookup: Lookup, *, dated: bool, torch: str = "") -> None:
+    """Matches torch's companions to the cell's torch, and checks wheels named by address.
+
+    `torch` is what the files allow of it.
+    """
     wanted, draft.wants = draft.wants, []
+    is_their_torch = SpecifierSet(torch).contains(cell.torch, prereleases=True)
     for want in wanted:
-        if want.name in paired_packages():
+        is_paired = want.name in paired_packages()
+        if is_paired and is_their_torch and not want.moved and overrides_pair(want, torch):
+            paired, pinned = companion_version(want.name, cell.torch), exact_version(want.specifier)
+            is_slip = paired and pinned and shared_numbers(pinned, Version(paired)) >= 2
+            draft.wants.append(replace(want, fallback=paired or "") if is_slip else want)
+        elif is_paired:
             _match_companion(draft, want, cell, lookup, dated=dated)
         elif want.url and (reason := _unsuitable(want, cell)):
             draft.omit(want, f"{reason}; find the wheel of {want.name} for this cell")
@@ -74,7 +118,7 @@ def fit_to_cell(draft: Draft, cell: Cell, lookup: Lookup, *, dated: bool) -> Non
 
 def apply_limits(draft: Draft, cell: Cell) -> None:
     """A person's pin overrides a limit of torch's. An exported one was never meant to."""
-    for limit in limits_for(cell, {want.name for want in draft.wants}):
+    for limit in limits_for(cell, {want.name: "" for want in draft.wants}):
         for place, want in enumerate(draft.wants):
             if want.name != limit.package or want.by_conda:
                 continue

@@ -1,6 +1,7 @@
 """Poetry's tables and Pipfiles, which both map a name to a version or to a table."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from msgspec import Struct
@@ -20,6 +21,9 @@ from torchproof._project.requirement import (
     git_address,
     is_pytorch_index,
 )
+
+_ON_EXTRA = re.compile(r"""\bextra\s*(==|!=)\s*['"]([^'"]+)['"]""")
+_ALWAYS, _NEVER = 'python_version >= "3"', 'python_version < "3"'  # markers have no constants
 
 
 class _Entry(Struct):
@@ -93,13 +97,15 @@ def read_poetry(document: Document, table: Any) -> bool:
     defaults = [name for name in groups if not poetry.group.get(name, _Group()).optional]
     required = [name for name in main if not all(e.optional for e in _entries(main[name]))]
     listed = {name: list(entries) for name, entries in groups.items()}
-    chosen = choose_sets(document, required, poetry.extras, listed, defaults)
+    unasked = [name for name in required if not all(map(_needs_an_extra, _entries(main[name])))]
+    chosen = choose_sets(document, unasked, poetry.extras, listed, defaults)
+    extras = {canonicalize_name(key.split()[1]) for key in chosen if key.startswith("extra ")}
     asked = [name for key, names in chosen.items() if key.startswith("extra ") for name in names]
     wanted = {canonicalize_name(name) for name in [*required, *asked]}
     entries = {name: given for name, given in main.items() if canonicalize_name(name) in wanted}
-    _add_all(document, "poetry.dependencies", entries, poetry.source)
+    _add_all(document, "poetry.dependencies", entries, poetry.source, extras)
     for name in (key.removeprefix("group ") for key in chosen if key.startswith("group ")):
-        _add_all(document, name, groups[name], poetry.source)
+        _add_all(document, name, groups[name], poetry.source, extras)
     _add_sources(document, [source for source in poetry.source if source.priority != "explicit"])
     return bool(poetry.dependencies or groups)
 
@@ -121,17 +127,34 @@ def _entries(given: str | _Entry | list[_Entry]) -> list[_Entry]:
     return given if isinstance(given, list) else [given]
 
 
+def _needs_an_extra(entry: _Entry) -> bool:
+    on_extras = _ON_EXTRA.findall(entry.markers)
+    return entry.optional or any(operator == "==" for operator, _ in on_extras)
+
+
+def _with_extras(marker: str, extras: Collection[str]) -> str:
+    """Decides the conditions on extras that are locked. Later, no extra counts as asked for."""
+
+    def decided(found: re.Match[str]) -> str:
+        if canonicalize_name(found[2]) not in extras:
+            return found[0]
+        return _ALWAYS if found[1] == "==" else _NEVER
+
+    return _ON_EXTRA.sub(decided, marker)
+
+
 def _add_all(
     document: Document,
     table: str,
     entries: Mapping[str, str | _Entry | list[_Entry]],
     sources: list[_Source],
+    extras: Collection[str] = (),
 ) -> None:
     urls = {source.name: source.url for source in sources}
     for name, given in entries.items():
         for entry in _entries(given):
             line = document.find(table, name, text=f"{name} {entry.version.strip('*')}")
-            marker = _marker(document, line, entry)
+            marker = _with_extras(_marker(document, line, entry), extras)
             _add(document, line, name, entry, marker)
             url = urls.get(entry.source or entry.index)
             if url and (name.lower() == "torch" or not is_pytorch_index(url)):

@@ -1,17 +1,20 @@
 """Answers a conflict by loosening what nobody chose. A person's own pins stay, and it is told."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import TypeVar
 
 from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from torchproof._knowledge.companions import paired_packages
+from torchproof._model.lock import Lock
 from torchproof._project.entries import Draft, Want
 from torchproof._project.fitting import Lookup
 from torchproof._project.ranges import anchor, exact_version, from_conda
 from torchproof._resolve.demands import BY_ADDRESS, Demand
+from torchproof._resolve.nearest import nearest_above
 from torchproof._resolve.problem import ConflictError, Needs
 
 Result = TypeVar("Result")
@@ -29,6 +32,34 @@ def settle(draft: Draft, base: Needs, attempt: Callable[[Needs], Result], lookup
             attempts += 1
             if attempts > MAX_ATTEMPTS or not _relax(draft, conflict, lookup):
                 raise _with_places(conflict, draft) from None
+
+
+def tighten(
+    draft: Draft,
+    base: Needs,
+    attempt: Callable[[Needs], Lock],
+    lookup: Lookup,
+    lock: Lock,
+    staying: Collection[str] = (),
+) -> Lock:
+    """Takes each loosened pin back from the newest release that fits to the nearest."""
+    for place, want in enumerate(list(draft.wants)):
+        pinned, locked = anchor(want.loosened), lock.packages.get(want.name)
+        if not (pinned and locked) or want.by_conda or want.name in staying:
+            continue
+
+        def within(specifier: str, place: int = place, want: Want = want) -> Lock:
+            draft.wants[place] = replace(want, specifier=specifier)
+            return attempt(needs_of(draft, base))
+
+        releases = lookup(want.name)
+        is_usable = releases.has_wheel if releases.has_wheel(Version(locked)) else releases.installs
+        lock = nearest_above(
+            want.name, pinned, lock, filter(is_usable, releases.matching()), within
+        )
+        # The packages after it must not push it on again.
+        draft.wants[place] = replace(want, specifier=f"=={lock.packages[want.name]}")
+    return lock
 
 
 def note_outcome(draft: Draft, versions: Mapping[str, str]) -> None:
@@ -85,7 +116,12 @@ def _named(draft: Draft, conflict: ConflictError) -> list[Want]:
 def _relax(draft: Draft, conflict: ConflictError, lookup: Lookup) -> bool:
     named = [want for want in _named(draft, conflict) if want.name not in paired_packages()]
     free = [want for want in named if want.exported or want.moved]
-    if named and (missing := _missing(draft, conflict, lookup)):
+    if slip := next((want for want in _named(draft, conflict) if want.fallback), None):
+        change = f"moved to {slip.fallback}, since this release doesn't resolve with that torch"
+        draft.notes.append(slip.line.note(change))
+        moved = replace(slip, specifier=f"=={slip.fallback}", fallback="")
+        draft.wants[draft.wants.index(slip)] = moved
+    elif named and (missing := _missing(draft, conflict, lookup)):
         _omit(draft, named[0], f"it needs {missing}, which has no build for this cell")
     elif _does_not_build(conflict, named, lookup):
         reason = "it has no wheel, and its source doesn't build here"

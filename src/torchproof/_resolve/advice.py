@@ -1,40 +1,62 @@
 """Tells a conflict in a few lines, with the nearest combinations that resolve."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from typing import Protocol
 
 from msgspec.structs import replace
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from torchproof._errors import TorchproofError
 from torchproof._index.index import Index
-from torchproof._knowledge.limits import Limit, limits_for
+from torchproof._knowledge.companions import paired_packages
+from torchproof._knowledge.limits import Limit
 from torchproof._model.cell import Cell
+from torchproof._model.lock import Lock
 from torchproof._model.spelling import OLDEST_PYTHON, name_of
 from torchproof._model.wheels import Target
 from torchproof._resolve.finder import Finder
+from torchproof._resolve.nearest import nearest_above
 from torchproof._resolve.problem import ConflictError, Locker, LockJob, Problem
+from torchproof._resolve.stand_ins import stand_in
 from torchproof._resolve.verify import applicable
 
 _MOST_SUGGESTIONS = 3
 _MOST_RELEASES_TRIED = 30
+_MOST_RELEASES_LOCKED = 8
+
+
+class Trials(Protocol):
+    """Locks as the user's next command would, with every check."""
+
+    def lock(self, job: LockJob) -> Lock: ...
+
+    def with_python(self, python: str) -> bool: ...
+
+    def with_torch(self, torch: str) -> str | None:
+        """None where that doesn't lock; or else the pins that must move too, as a clause."""
+        ...
 
 
 class Adviser:
-    """Suggests ways out of a conflict. Each is resolved first, under its own torch's limits."""
+    """Suggests ways out of a conflict. Each is locked in full first."""
 
-    def __init__(self, job: LockJob, locker: Locker, index: Index) -> None:
-        self._job, self._locker = replace(job, needs=job.needs.spelled_out()), locker
-        self._own = job.needs.requirements
+    def __init__(self, job: LockJob, locker: Locker, index: Index, trials: Trials) -> None:
+        self._job, self._locker, self._trials = job, locker, trials
         self._finder = Finder(index, job.needs, job.as_of)
+        self._target = Target(job.cell.python, job.cell.platform, job.glibc)
 
     def advise(self, conflict: ConflictError, releases: Iterable[str]) -> ConflictError:
         """Adds ways out. `releases` are torch's with a build for the cell's Python and platform."""
-        options = list(self._other_pins(conflict))
-        if conflict.about_python:
-            options += self._other_python()
-        options += self._other_torch(sorted(set(map(Version, releases))))
-        advice = f"These resolve: {'; or '.join(options[:_MOST_SUGGESTIONS])}." if options else ""
+        ways = chain(
+            self._other_pins(conflict),
+            self._other_python() if conflict.about_python else (),
+            self._other_torch(sorted(set(map(Version, releases)))),
+        )
+        options = list(islice(ways, _MOST_SUGGESTIONS))
+        advice = f"These resolve: {'; or '.join(options)}." if options else ""
         # A resolver walks through every release of a package that the target simply lacks.
         shorter = list(self._unavailable(conflict)) if len(conflict.steps) > 3 else []
         return conflict.retold(*(shorter or conflict.steps), advice=advice)
@@ -42,7 +64,7 @@ class Adviser:
     def _unavailable(self, conflict: ConflictError) -> Iterator[str]:
         cell = self._job.cell
         target = Target(cell.python, cell.platform)
-        for wanted in applicable(self._job.needs.requirements, target):
+        for wanted in applicable(self._job.needs.spelled_out().requirements, target):
             name = name_of(wanted.name)
             if name in conflict.packages and not wanted.url:
                 have = self._finder.versions(name, target)
@@ -52,53 +74,74 @@ class Adviser:
                     yield f"You require {wanted}, and {lack}{newest}."
 
     def _other_pins(self, conflict: ConflictError) -> Iterator[str]:
-        requirements = self._job.needs.requirements
-        blamed = [r for r in self._own if r in requirements and name_of(r) in conflict.packages]
+        blamed = [r for r in self._job.needs.requirements if name_of(r) in conflict.packages]
         for text in [r for r in blamed if Requirement(r).specifier][:_MOST_SUGGESTIONS]:
-            name = name_of(text)
-            loosened = [name if r == text else r for r in requirements]
-            if version := self._solve(self._job.cell, loosened).get(name):
-                yield f"{name}=={version} in place of {text}"
+            try:
+                if pin := self._other_pin(text):
+                    yield f"{pin} in place of {text}"
+            except TorchproofError:
+                continue
 
-    def _other_python(self) -> list[str]:
-        cell, requirements = self._job.cell, self._job.needs.requirements
-        minors = (Version(cell.python).minor + step for step in (-1, 1, -2, 2, -3, 3))
+    def _other_pin(self, text: str) -> str | None:
+        needs, name, own = self._job.needs, name_of(text), Requirement(text).specifier
+
+        def written(specifier: str) -> str:
+            changed = Requirement(text)
+            changed.specifier = SpecifierSet(specifier)
+            return str(changed)
+
+        def within(specifier: str) -> Lock:
+            others = tuple(written(specifier) if r == text else r for r in needs.requirements)
+            return self._trials.lock(replace(self._job, needs=replace(needs, requirements=others)))
+
+        lock, releases = within(""), self._finder.versions(name, self._target, yanked=False)
+        stable = sorted(release for release in releases if not release.is_prerelease)
+        if last := max(own.filter(stable), default=None):
+            lock = nearest_above(name, last, lock, stable, within)
+        version = Version(lock.packages[name]).public if name in lock.packages else None
+        if not version or own.contains(version, prereleases=True):
+            return None
+        within(f"=={version}")  # a pin lifts limits, and meets checks that an open line doesn't
+        return written(f"=={version}")
+
+    def _other_python(self) -> Iterator[str]:
+        minors = (Version(self._job.cell.python).minor + step for step in (-1, 1, -2, 2, -3, 3))
         pythons = (f"3.{minor}" for minor in minors if minor >= OLDEST_PYTHON.minor)
-        working = (p for p in pythons if self._solve(replace(cell, python=p), requirements))
-        return [f"Python {python}" for python in [next(working, None)] if python]
+        return (f"Python {p}" for p in islice(filter(self._trials.with_python, pythons), 1))
 
-    def _other_torch(self, releases: Sequence[Version]) -> Iterator[str]:
-        cell, requirements = self._job.cell, self._job.needs.requirements
+    def _other_torch(self, releases: list[Version]) -> Iterator[str]:
+        cell = self._job.cell
         above = [release for release in releases if release > Version(cell.torch)]
         below = [release for release in reversed(releases) if release < Version(cell.torch)]
         for side, nearest_first in ((">", above), ("<", below)):
-            if nearest_first and self._attempt(cell, [f"torch{side}{cell.torch}", *requirements]):
-                for release in nearest_first[:_MOST_RELEASES_TRIED]:
-                    if self._solve(replace(cell, torch=str(release)), requirements):
-                        yield f"torch {release}"
-                        break
+            if cell.source == "pypi" and not (
+                nearest_first and self._may_resolve(cell, f"torch{side}{cell.torch}")
+            ):
+                continue
+            likely = (
+                str(release)
+                for release in nearest_first[:_MOST_RELEASES_TRIED]
+                if self._may_resolve(cell, stand_in("torch", str(release)))
+            )
+            for release in islice(likely, _MOST_RELEASES_LOCKED):
+                if (moves := self._trials.with_torch(release)) is not None:
+                    yield f"torch {release}{moves}"
+                    break
 
-    def _solve(self, cell: Cell, requirements: Sequence[str]) -> dict[str, str]:
-        pinned = {name_of(text) for text in requirements if Requirement(text).specifier}
-        limits = [
-            limit.requirement
-            for limit in limits_for(cell, set(map(name_of, requirements)))
-            if self._job.limits and limit.specifier and limit.package not in pinned
-        ]
-        return self._attempt(cell, [f"torch=={cell.torch}", *requirements], limits)
-
-    def _attempt(
-        self, cell: Cell, requirements: Sequence[str], limits: Sequence[str] = ()
-    ) -> dict[str, str]:
-        needs = self._job.needs
-        needs = replace(
-            needs, requirements=tuple(requirements), constraints=(*needs.constraints, *limits)
-        )
-        problem = Problem(cell.python, cell.platform, needs, as_of=self._job.as_of)
+    def _may_resolve(self, cell: Cell, torch: str) -> bool:
+        """A quick look, which spares most locks. It leaves out what moves with torch."""
+        needs = self._job.needs.spelled_out()
+        others = (text for text in needs.requirements if name_of(text) not in paired_packages())
+        needs = replace(needs, requirements=(torch, *others))
         try:
-            return self._locker.solve(problem).versions
+            self._locker.solve(
+                Problem(
+                    cell.python, cell.platform, needs, as_of=self._job.as_of, system=self._job.glibc
+                )
+            )
         except TorchproofError:
-            return {}
+            return False
+        return True
 
 
 def with_our_part(

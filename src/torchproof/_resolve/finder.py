@@ -4,7 +4,7 @@ import functools
 import io
 import tarfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import date
 from urllib.parse import urldefrag
@@ -46,6 +46,16 @@ class Release:
     def best(self) -> DistFile:
         return self.files[0]
 
+    @property
+    def day(self) -> date | None:
+        """When its first file for the target was uploaded, where the index tells."""
+        times = [file.uploaded[:10] for file in self.files if file.uploaded]
+        return date.fromisoformat(min(times)) if times else None
+
+
+class NoFileError(ConflictError):
+    """The resolver took a release that pip would not: uv ignores a ceiling on Python."""
+
 
 class Finder:
     def __init__(
@@ -60,12 +70,23 @@ class Finder:
     def versions(
         self, name: str, target: Target | None = None, yanked: bool = True
     ) -> set[Version]:
-        files = [file for file in self._index.files(name) if existed_on(file, self._as_of)]
-        files = [file for file in files if yanked or not file.yanked]
+        files = [file for file in self.available(name) if yanked or not file.yanked]
         if target:
             sources = (f for f in files if not f.is_wheel and target.accepts(f.requires_python))
             files = [*target.wheels(files), *sources]
         return {version for file in files if (version := file_version(file))}
+
+    def available(self, name: str) -> list[DistFile]:
+        """What the user's own indexes had by the date."""
+        return [file for file in self._index.files(name) if existed_on(file, self._as_of)]
+
+    def lacking(self, name: str, target: Target) -> set[Version]:
+        """The releases that have no file for the target."""
+        files: dict[Version, list[DistFile]] = {}
+        for file in self.files(name):
+            if version := file_version(file):
+                files.setdefault(version, []).append(file)
+        return {version for version in files if not suitable(files[version], version, target, None)}
 
     def files(self, name: str) -> list[DistFile]:
         """Of every release and date."""
@@ -92,7 +113,7 @@ class Finder:
             found = self._find(name, wanted, target)
         if not found:
             cause = f"{name} {version} has no file for Python {target.python} on {target.platform}"
-            raise ConflictError(cause, packages=(name,), about_python=True)
+            raise NoFileError(cause, packages=(name,), about_python=True)
         return found
 
     def _find(self, name: str, version: Version, target: Target) -> Release | None:
@@ -161,6 +182,12 @@ def as_pin(release: Release) -> Pin:
     hashes = tuple(dict.fromkeys(release.index.sha256(file) for file in files))
     url = _storable(release.best.url) if release.by_address else ""
     return Pin(release.name, str(release.version), hashes, url)
+
+
+def download_size(releases: Collection[Release]) -> int:
+    """0 where a size is not known: a part must not pass for the whole."""
+    sizes = [r.index.size(r.best) if r.by_address else r.best.size for r in releases]
+    return sum(sizes) if all(sizes) else 0
 
 
 def warnings_about(release: Release) -> Iterator[Note]:

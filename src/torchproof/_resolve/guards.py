@@ -1,6 +1,6 @@
-"""Decides which of torch's undeclared limits bear on a lock."""
+"""Decides which undeclared limits bear on a lock."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
 
 from msgspec.structs import replace
 from packaging.requirements import Requirement
@@ -22,36 +22,51 @@ class Guards:
         self._job = job
         self._weighed: set[Limit] = set()
         self.applied: list[Limit] = []
-        self._overruled: list[tuple[Limit, str]] = []
+        self._overruled: dict[Limit, str] = {}  # by the user's pin
         self._unavailable: list[Limit] = []
 
-    def weigh(self, in_play: Collection[str]) -> list[Limit]:
-        """The limits that start to apply now that these packages are wanted."""
+    def weigh(self, in_play: Mapping[str, str]) -> list[Limit]:
+        """The limits that start to apply now that these packages are wanted, at these versions."""
         started = []
-        cell = self._job.cell
-        for limit in [*limits_for(cell, in_play), *pairings_for(cell)] if self._job.limits else []:
+        for limit in self._limits(in_play):
             if limit not in self._weighed and (limit.required or limit.package in in_play):
                 self._weighed.add(limit)
                 started += [self._past_a_yank(limit)] if self._holds(limit) else []
         self.applied += started
         return started
 
-    def notes(self, locked: Collection[str]) -> list[Note]:
+    def give_way(self, conflicting: Collection[str]) -> bool:
+        """Drops one limit that is not torch's and that a conflict names, if there is one."""
+        for limit in reversed(self.applied):
+            if not limit.torch and limit.only_with and limit.package in conflicting:
+                self.applied.remove(limit)
+                return True
+        return False
+
+    def notes(self, locked: Mapping[str, str]) -> list[Note]:
+        """Judges the final pins, since an address, an override or an index may have chosen one."""
         notes = [
             Note(f"{'added' if limit.required else 'limit'} {limit.requirement}: {limit.reason}")
             for limit in self.applied
-            if limit.package in locked
+            if limit.package in locked and limit.admits(locked[limit.package])
         ]
-        notes += [
-            warning(f"your {pin} overrides the limit {limit.requirement}: {limit.reason}")
-            for limit, pin in self._overruled
-            if limit.package in locked
-        ]
+        notes += self._broken(locked)
         return notes + [
             warning(f"{limit.package} is not on the index, so it was not added: {limit.reason}")
             for limit in self._unavailable
             if limit.package not in locked
         ]
+
+    def _limits(self, versions: Mapping[str, str]) -> list[Limit]:
+        cell = self._job.cell
+        return [*limits_for(cell, versions), *pairings_for(cell)] if self._job.limits else []
+
+    def _broken(self, locked: Mapping[str, str]) -> Iterator[Note]:
+        for limit in self._limits(locked):
+            if (version := locked.get(limit.package)) and not limit.admits(version):
+                pin = self._overruled.get(limit)
+                how = f"your {pin} overrides" if pin else f"{limit.package} {version} is outside"
+                yield warning(f"{how} the limit {limit.requirement}: {limit.reason}")
 
     def _past_a_yank(self, limit: Limit) -> Limit:
         """Makes the limit an exact pin where only a yanked torchvision suits an old torch."""
@@ -82,6 +97,5 @@ class Guards:
             return False  # the pair isn't on this index, or wasn't out yet
         if any(users.contains(version, prereleases=True) for version in within):
             return True
-        if limit.specifier:
-            self._overruled.append((limit, f"{limit.package}{users}"))
+        self._overruled[limit] = f"{limit.package}{users}"
         return False

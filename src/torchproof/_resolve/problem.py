@@ -56,6 +56,7 @@ class LockJob(Struct, frozen=True):
     upgrade: tuple[str, ...] = ()  # packages to move as far as they can go
     bounds: tuple[str, ...] = ()  # an upgrade's constraints; unlike the user's, they lift no limit
     lift: str = ""  # how the user can lift `as_of`
+    glibc: str = ""  # the config's, for a Linux cell: no wheel may need a later one
     repairs: tuple[Repair, ...] = ()
 
 
@@ -68,7 +69,7 @@ class Problem(Struct, frozen=True):
     variant: str = "cpu"  # sets conda's `__cuda`
     as_of: date | None = None
     preferred: dict[str, str] = {}
-    system: str = ""  # the oldest glibc or macOS to support; empty for the baseline
+    system: str = ""  # the latest glibc or macOS that a package may need; empty for any
     wheels_only: tuple[str, ...] = ()  # packages that must not come as source
     stand_ins: dict[str, str] = {}  # the versions of packages that are given as metadata alone
 
@@ -95,14 +96,12 @@ class ConflictError(ProblemFoundError):
         remedy: str = "",
         about_python: bool = False,
         lacking: tuple[str, ...] = (),
-        glibcs: tuple[str, ...] = (),
     ) -> None:
         super().__init__("\n".join(steps), remedy=remedy)
         self.steps = steps
         self.packages = packages  # canonical names, in the order that the steps mention them
         self.about_python = about_python  # another Python might do
         self.lacking = lacking  # packages of which the resolver saw no such release
-        self.glibcs = glibcs  # those for which there would be wheels
 
     def retold(self, *steps: str, advice: str = "") -> "ConflictError":
         return ConflictError(
@@ -111,7 +110,6 @@ class ConflictError(ProblemFoundError):
             remedy="\n".join(filter(None, (advice, self.remedy))),
             about_python=self.about_python,
             lacking=self.lacking,
-            glibcs=self.glibcs,
         )
 
 

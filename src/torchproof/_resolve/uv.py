@@ -18,7 +18,7 @@ from torchproof._index import private, settings
 from torchproof._index.index import pypi_index
 from torchproof._model.config import Mirrors
 from torchproof._model.spelling import name_of
-from torchproof._model.wheels import BASELINES, Target
+from torchproof._model.wheels import NEWEST_SYSTEMS, Target
 from torchproof._records.locks import asker_in
 from torchproof._resolve.problem import ConflictError, Problem, Solution, without_stand_in_paths
 from torchproof._resolve.source.archives import Archives
@@ -77,7 +77,7 @@ class UvLocker:
         _write(folder / "pins.txt", (f"{n}=={v}" for n, v in problem.preferred.items()))
         _write(folder / "building.in", ["torch<0"])  # no setup.py is worth gigabytes of torch
         (folder / "uv.toml").write_text(_described(archives), encoding="utf-8")
-        system = problem.system or BASELINES[problem.platform.os]
+        system = problem.system or NEWEST_SYSTEMS[problem.platform.os]
         arguments: list[str | Path] = [
             *("pip", "compile", "wanted.in", "-c", "constraints.in", "--overrides", "overrides.in"),
             *("-o", "pins.txt", "--quiet", "--no-header", "--no-sources"),
@@ -172,13 +172,11 @@ def _conflict(text: str, problem: Problem) -> ConflictError:
     lines = [line if len(line) < 400 else f"{line[:200]} ... {line[-180:]}" for line in sentences]
     lines += [hint.strip() for hint in hints if hint.strip().startswith("Wheels are available")][:2]
     told = "\n".join(lines)
-    glibcs = re.findall(rf"manylinux_2_(\d+)_{problem.platform.arch}", told)
     return ConflictError(
         *(_with_stand_ins(line, problem) for line in lines),
         packages=packages,
         about_python="Python" in told,
         lacking=tuple(dict.fromkeys(map(name_of, re.findall(rf"{_NONE_OF} ([\w.-]*\w)", told)))),
-        glibcs=tuple(f"2.{minor}" for minor in glibcs),
     )
 
 

@@ -1,30 +1,34 @@
 """Locks a cell's wheels: resolve, verify, repair, until the answer stands."""
 
+import contextlib
 from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
-from packaging.version import Version
 
 from torchproof._errors import ToolError
 from torchproof._index.index import Index
-from torchproof._knowledge.companions import companion_version, companions
-from torchproof._model.cell import Cell
+from torchproof._knowledge.companions import companions
 from torchproof._model.lock import Lock, Note
 from torchproof._model.spelling import name_of
-from torchproof._model.wheels import BASELINES, DistFile, Target, file_version, system_floor
+from torchproof._model.wheels import DistFile, Target, file_version, filename_in
 from torchproof._resolve.advice import with_our_part
+from torchproof._resolve.ages import Ages
 from torchproof._resolve.demands import Demand, of_cell, of_limit, of_package, via_of
 from torchproof._resolve.finder import (
     Finder,
+    NoFileError,
     Release,
     as_pin,
+    download_size,
     needs_compiler,
     release_at,
     warnings_about,
 )
+from torchproof._resolve.floor import Floor
 from torchproof._resolve.guards import Guards
+from torchproof._resolve.own_packages import OwnPackages
 from torchproof._resolve.problem import ConflictError, Locker, LockJob, Problem, Solution
 from torchproof._resolve.source.second_step import SecondStep
 from torchproof._resolve.stand_ins import stand_in
@@ -32,8 +36,6 @@ from torchproof._resolve.verify import Verification, applicable, requires_of, un
 from torchproof._system.process import each
 
 _MOST_ROUNDS = 40
-
-_MOST_TRIED = 40
 
 
 class WheelLocking:
@@ -50,8 +52,12 @@ class WheelLocking:
         self._job, self._locker, self._torch, self._provided = job, locker, torch, provided
         self._finder = Finder(index, job.needs, job.as_of, refresh=bool(job.upgrade))
         self._chosen = {"torch": torch} if torch else {}
-        self._system = BASELINES[job.cell.os]
-        self._raise_system(system_floor(torch.best) if torch else None)
+        self._floor = Floor(job, torch, self._finder)
+        self._tried_the_baseline = False
+        self._for_the_baseline: list[str] = []  # their newest releases would come as source there
+        is_own = torch and job.cell.source == "pytorch"
+        self._own = OwnPackages(job, torch, self._finder) if torch and is_own else None
+        self._barred: dict[str, str] = {}  # specifiers that keep out releases with no file
         self._repairs: dict[str, str] = {}
         self._wheels_only: list[str] = []
         self._looked_at: set[str] = set(provided)
@@ -68,13 +74,22 @@ class WheelLocking:
         self.demands: list[Demand] = []
 
     def lock(self) -> Lock:
-        self._take_up(self._named_from_the_start())
+        self._take_up(dict.fromkeys(self._named_from_the_start(), ""))
         solution = self._solve()
         for _ in range(_MOST_ROUNDS):
-            if self._take_up(solution.versions, solution):
+            if self._take_up(self._versions(solution)):
                 solution = self._solve()
                 continue
-            releases = self._releases(solution)
+            try:
+                releases = self._releases(solution, self._floor.allowed)
+            except NoFileError as lack:
+                solution = self._solve_without(lack)
+                continue
+            if on_baseline := self._keep_to_the_baseline(releases):
+                solution = on_baseline
+                continue
+            self._floor.needed = self._floor.needed_by(*releases.values())
+            releases = self._releases(solution, self._floor.needed)
             if with_wheels := self._avoid_compiling(releases):
                 solution = with_wheels
                 continue
@@ -103,13 +118,11 @@ class WheelLocking:
         """A package's files of every release and date, where this lock would look for them."""
         if name not in self._chosen:
             return self._finder.files(name)
-        files = self._chosen[name].index.files(name)
-        own = (None, self._job.cell.variant)
-        return [file for file in files if (v := file_version(file)) and v.local in own]
+        return self._own.files(name) if self._own else self._chosen[name].index.files(name)
 
     @property
     def target(self) -> Target:
-        return Target(self._job.cell.python, self._job.cell.platform, self._system)
+        return Target(self._job.cell.python, self._job.cell.platform, self._floor.needed)
 
     @property
     def _wanted(self) -> list[str]:
@@ -131,45 +144,83 @@ class WheelLocking:
         self._users_own += own
         return [name_of(r.name) for r in (*applicable(self._wanted, self.target), *own)]
 
-    def _take_up(self, names: Iterable[str], solution: Solution | None = None) -> bool:
+    def _versions(self, solution: Solution) -> dict[str, str]:
+        """Of all that pip installs; empty where an address doesn't tell."""
+        named = {n: file_version(DistFile(filename_in(u), u)) for n, u in solution.urls.items()}
+        return {name: str(version or "") for name, version in named.items()} | solution.versions
+
+    def _take_up(self, versions: Mapping[str, str]) -> bool:
         """Apply what these packages bring into play; True if that undoes the solution."""
-        names = set(names) - set(self._provided)
-        versions = solution.versions if solution else {}
+        versions = {name: v for name, v in versions.items() if name not in self._provided}
         undone = any(
-            limit.package not in versions or not limit.admits(versions[limit.package])
-            for limit in self._guards.weigh(names)
+            not versions.get(limit.package) or not limit.admits(versions[limit.package])
+            for limit in self._guards.weigh(versions)
         )
-        if self._torch and self._job.cell.source == "pytorch":
-            for name in sorted(names & companions().on_pytorch_index - self._looked_at):
+        if self._own:
+            for name in sorted(versions.keys() & companions().on_pytorch_index - self._looked_at):
                 self._looked_at.add(name)
-                undone |= self._choose_own(name, self._torch)
+                undone |= self._choose_own(name, self._own)
         return undone
 
-    def _choose_own(self, name: str, torch: Release) -> bool:
+    def _choose_own(self, name: str, own: OwnPackages) -> bool:
         asked = [r for r in self._users_own if name_of(r.name) == name]
         if any(requirement.url for requirement in asked):
             return False
         asked += [Requirement(text) for text in self._job.bounds if name_of(text) == name]
-        wanted = SpecifierSet(",".join(str(r.specifier) for r in asked))
-        kept = self._job.previous.packages.get(name, "") if self._job.previous else ""
-        if release := choose_own(name, wanted, self._job.cell, torch.version, torch.index, kept):
+        if release := own.choose(name, SpecifierSet(",".join(str(r.specifier) for r in asked))):
             self._chosen[name] = release
         return release is not None
 
-    def _solve(self, wheels_only: Iterable[str] = ()) -> Solution:
+    def _solve(self) -> Solution:
+        floor = self._floor
         try:
-            return self._locker.solve(self._problem(wheels_only))
+            return self._locker.solve(self._problem())
         except ConflictError as conflict:
-            later = map(Version, conflict.glibcs)
-            if self._job.cell.os == "linux" and not wheels_only:
-                floor = min((v for v in later if v > Version(self._system)), default=None)
-                if floor and self._raise_system(str(floor)):
-                    return self._solve()
-            if not wheels_only and self._second.loosen(conflict.packages):
+            if floor.allowed != floor.highest:
+                floor.allowed = floor.highest
                 return self._solve()
+            if self._second.loosen(conflict.packages) or self._guards.give_way(conflict.packages):
+                return self._solve()
+            if self._job.glibc and self._trial(system=""):
+                cause = f"{floor.setting}, and with a later one this resolves."
+                conflict = conflict.retold(*conflict.steps, cause)
             raise with_our_part(conflict, self._guards.applied, self._finder) from None
 
-    def _problem(self, wheels_only: Iterable[str]) -> Problem:
+    def _trial(self, system: str, wheels_only: Iterable[str] = ()) -> Solution | None:
+        problem = self._problem()
+        try:
+            only = (*problem.wheels_only, *wheels_only)
+            return self._locker.solve(replace(problem, system=system, wheels_only=only))
+        except ConflictError:
+            return None
+
+    def _solve_without(self, lack: NoFileError) -> Solution:
+        (name,) = lack.packages
+        target = replace(self.target, system=self._floor.allowed)
+        specifier = ",".join(f"!={v}" for v in sorted(self._finder.lacking(name, target)))
+        if specifier and self._barred.get(name) != specifier:
+            self._barred[name] = specifier
+            if solution := self._trial(self._floor.allowed):
+                return solution
+        raise lack.retold(*lack.steps, *[f"{self._floor.setting}."] * bool(self._job.glibc))
+
+    def _keep_to_the_baseline(self, releases: Mapping[str, Release]) -> Solution | None:
+        """A solution for the baseline, where these need a later system and it is about as new."""
+        floor = self._floor
+        if self._tried_the_baseline or not (raisers := floor.raisers(releases)):
+            return None
+        self._tried_the_baseline = True
+        if any(releases[name].by_address for name in raisers):
+            return None
+        with contextlib.suppress(ConflictError):
+            solution = self._trial(floor.lowest, raisers)
+            if solution and floor.is_small_step(releases, self._releases(solution, floor.lowest)):
+                floor.allowed = floor.lowest
+                self._for_the_baseline = raisers
+                return solution
+        return None
+
+    def _problem(self) -> Problem:
         job, needs = self._job, self._job.needs
         stand_ins = {
             name: stand_in(name, str(release.version), release.index.metadata(release.best))
@@ -182,6 +233,7 @@ class WheelLocking:
         ]
         addressed = {*stand_ins, *(name_of(r.name) for r in self._users_own if r.url)}
         limits += [text for text in job.bounds if name_of(text) not in addressed]
+        limits += [name + specifier for name, specifier in self._barred.items()]
         earlier = [p for p in job.previous.pins if p.version] if job.previous else []
         archives = [s for s in job.previous.sources if not s.location] if job.previous else []
         return Problem(
@@ -199,18 +251,20 @@ class WheelLocking:
                 pin.name: pin.version for pin in earlier if not (pin.url and pin.name in addressed)
             }
             | {source.name: source.version for source in archives},
-            system=self._system,
-            wheels_only=(*self._wheels_only, *wheels_only),
+            system=self._floor.allowed,
+            wheels_only=(*self._wheels_only, *self._for_the_baseline),
             stand_ins={**{n: str(r.version) for n, r in self._chosen.items()}, **self._provided},
         )
 
-    def _releases(self, solution: Solution) -> dict[str, Release]:
+    def _releases(self, solution: Solution, system: str) -> dict[str, Release]:
+        target = replace(self.target, system=system)
+
         def find(name: str) -> Release:
             if name in self._chosen:
                 return self._chosen[name]
             if name in solution.urls:
-                return release_at(name, solution.urls[name], self.target)
-            return self._finder.release(name, solution.versions[name], self.target)
+                return release_at(name, solution.urls[name], target)
+            return self._finder.release(name, solution.versions[name], target)
 
         names = sorted({*solution.versions, *solution.urls} - set(self._provided))
         return dict(zip(names, each(find, names, 16), strict=True))
@@ -221,11 +275,8 @@ class WheelLocking:
             if release.best.is_wheel or name in self._looked_at:
                 continue
             self._looked_at.add(name)
-            if self._finder.is_compiled(name) and needs_compiler(release):
-                try:
-                    solution = self._solve([name])
-                except ConflictError:
-                    continue
+            is_costly = self._finder.is_compiled(name) and needs_compiler(release)
+            if is_costly and (solution := self._trial(self._floor.allowed, [name])):
                 self._wheels_only.append(name)
                 return solution
         return None
@@ -236,11 +287,6 @@ class WheelLocking:
                 cause = f"{parent} needs {text} on this target, and the resolver won't supply it"
                 raise ConflictError(cause, packages=(name_of(parent), name_of(text)))
             self._repairs[text] = parent
-
-    def _raise_system(self, floor: str | None) -> bool:
-        higher = bool(floor and self._system and Version(floor) > Version(self._system))
-        self._system = floor if floor and higher else self._system
-        return higher
 
     def _outer_demands(self) -> Iterator[Demand]:
         yield from (demand for demand in self._job.asked if not demand.for_conda)
@@ -274,7 +320,8 @@ class WheelLocking:
         return Lock(
             self._job.cell,
             tuple(as_pin(release) for release in releases if release.name not in self._second),
-            size=sum(release.best.size for release in releases),
+            size=download_size(releases),
+            glibc=self._floor.stored,
             notes=tuple(self._notes({release.name: release for release in releases})),
             via=via_of(self.demands, self.releases.keys() - ({project.name} if project else set())),
             sources=self._second.pins,
@@ -282,7 +329,7 @@ class WheelLocking:
         )
 
     def _notes(self, releases: Mapping[str, Release]) -> list[Note]:
-        notes = self._guards.notes(releases)
+        notes = self._guards.notes({name: str(r.version) for name, r in releases.items()})
         notes += [
             Note(f"added {Requirement(text).name}: this target's wheel of {parent} needs {text}")
             for text, parent in self._repairs.items()
@@ -294,28 +341,5 @@ class WheelLocking:
                     Note(f"{name} is held at {release.version}: later ones need a compiler")
                 )
             notes += warnings_about(release)
-        if self._system != BASELINES[self._job.cell.os]:
-            system = "glibc" if self._job.cell.os == "linux" else "macOS"
-            notes.append(Note(f"needs {system} {self._system} or newer"))
-        return notes
-
-
-def choose_own(
-    name: str, wanted: SpecifierSet, cell: Cell, torch: Version, index: Index, kept: str = ""
-) -> Release | None:
-    """The variant's wheel that suits the request and this torch: the `kept` one, or the newest."""
-    target = Target(cell.python, cell.platform)
-    best_files = {}
-    for file in reversed(target.wheels(index.files(name))):
-        version = file_version(file)
-        if version and version.local in (None, cell.variant) and not file.yanked:
-            best_files[version] = file
-    pair = companion_version(name, torch.base_version)
-    versions = sorted(
-        wanted.filter(best_files), key=lambda v: (str(v) == kept, v.base_version == pair, v)
-    )
-    for version in reversed(versions[-_MOST_TRIED:]):
-        needs = applicable(requires_of(index.metadata(best_files[version])), target)
-        if all(r.specifier.contains(torch, True) for r in needs if name_of(r.name) == "torch"):
-            return Release(name, version, (best_files[version],), index, by_address=True)
-    return None
+        notes += [*self._floor.notes(releases), *(self._own.notes(releases) if self._own else ())]
+        return notes + Ages(releases, self.demands, self._finder).notes(self.target)

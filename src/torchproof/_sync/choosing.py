@@ -1,6 +1,7 @@
 """Chooses the one cell of a config that suits a machine, locks it, and says why."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 from torchproof._errors import InputError, ProblemFoundError
 from torchproof._knowledge.gpu_fit import gpu_fit
 from torchproof._knowledge.hardware import is_older
+from torchproof._knowledge.suited import Gpus
 from torchproof._lock.plan import Plan
 from torchproof._model.cell import Cell
 from torchproof._model.config import Config
@@ -41,6 +43,12 @@ def choose(
     """For the first of the `platforms` that has a cell. The `present` one stays while it suits."""
     plan = plan_for_run(config, locked=False)
     cells = _for_one_of(platforms, choose_cells(plan, only, None), config)
+    gpus = Gpus(tuple(dict.fromkeys(hardware.gpus.values())), hardware.driver)
+    if hardware.gpus and not only and all(map(gpus.objection, cells)):
+        from torchproof._lock.machine import plan_for_machine  # slow to import
+
+        plan_for_machine(plan, cells, gpus)
+        cells = _for_one_of(platforms, list(plan.cells), config)
     results = locks_for_run(plan, cells, locked=False)
     locks = {result.cell.id: result.lock for result in results if result.lock}
     if not locks:
@@ -48,14 +56,21 @@ def choose(
         failure = ProblemFoundError("no cell could be locked", where=shown(config.path))
         failure.exit_code = error.exit_code
         raise failure
+    locks = _within_glibc(locks, hardware.glibc, config)
     table = load_table(
         list(locks.values()), config.envs, config.reports, config.mirrors, config=config.path
     )
     table = replace(table, cells=tuple(entry for entry in table.cells if entry.id in locks))
-    capabilities = tuple(dict.fromkeys(hardware.gpus.values()))
-    machine = Machine(cells[0].platform, capabilities, hardware.driver, hardware.glibc)
+    machine = Machine(cells[0].platform, gpus.capabilities, hardware.driver, hardware.glibc)
     picked = pick(table, machine)
-    entry, reasons, warnings = _best(picked, machine, present, named=bool(only) and len(cells) == 1)
+    try:
+        named = bool(only) and len(cells) == 1
+        entry, reasons, warnings = _best(picked, machine, present, named=named)
+    except ProblemFoundError as error:
+        from torchproof._lock.machine import refusals  # slow to import
+
+        ways_out = [refusal.remedy for refusal in islice(refusals(plan, cells, gpus), 1)]
+        raise ProblemFoundError(error.cause, remedy="\n".join([*ways_out, error.remedy])) from None
     described = [" + ".join(hardware.gpus) or "no GPU", str(machine.platform)]
     described += [f"driver {machine.driver}"] if machine.driver else []
     why = [f"for {', '.join(described)}", *reasons, *_passed_over(picked.rejected, entry)]
@@ -69,6 +84,17 @@ def _for_one_of(platforms: Sequence[Platform], cells: list[Cell], config: Config
     others = ", ".join(sorted({str(cell.platform) for cell in cells}))
     cause = f"no cell is for {platforms[0]}; those chosen are for {others}"
     raise InputError(cause, where=shown(config.path), remedy=f'Add "{platforms[0]}" to `os`.')
+
+
+def _within_glibc(locks: dict[str, Lock], glibc: str | None, config: Config) -> dict[str, Lock]:
+    if usable := {name: lock for name, lock in locks.items() if not is_older(glibc, lock.glibc)}:
+        return usable
+    needed = min(lock.glibc for lock in locks.values())
+    raise ProblemFoundError(
+        f"its lock needs glibc {needed}, and this machine has {glibc}",
+        where=shown(config.path),
+        remedy=f'Set glibc = "{glibc}" above the first table, and the lock will keep to that.',
+    )
 
 
 def _best(

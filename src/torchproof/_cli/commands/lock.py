@@ -4,6 +4,7 @@ import argparse
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from torchproof._cli import options
 from torchproof._cli.output import counted, print_json, printable, repairs_as_json
@@ -13,9 +14,13 @@ from torchproof._lock.lock import Locked, LockOptions, lock_config, lock_state
 from torchproof._lock.plan import Plan, stored_plan
 from torchproof._model.config import Request
 from torchproof._model.lock import Lock
+from torchproof._model.platform import host_platform
 from torchproof._run.selection import choose_cells
 from torchproof._system.files import shown
 from torchproof._system.redact import hide_secrets
+
+if TYPE_CHECKING:
+    from torchproof._knowledge.suited import Gpus
 
 _MOST_ABSENT = 12
 
@@ -45,11 +50,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--only", action="append", default=[], metavar="GLOB", help="cells whose id matches")
     add("--locker", choices=("uv", "pip-tools", "conda-lock"), help="default: uv for wheels")
     add("--export", action="store_true", help="also write pylock.toml or conda-lock.yml forms")
+    options.add_machine(parser, default="any")
     add = parser.add_argument_group("with no config").add_argument
     add("--from", dest="files", type=Path, action="append", metavar="FILE", help="a project's file")
     add("--python", action="append", metavar="V", help="default: the file's, else this one")
     add("--os", action="append", metavar="OS", help="linux, windows, macos...; default: this one")
     add("--source", metavar="S", help="pypi, pytorch or conda-forge")
+    add("--glibc", metavar="V", help="the oldest that the locks must run on, such as 2.28")
     add("--output", type=Path, metavar="DIR", help="where the locks go (default: envs)")
 
 
@@ -58,7 +65,9 @@ def execute(args: argparse.Namespace) -> ExitCode:
     if args.files:
         source = args.source or ("conda-forge" if args.locker == "conda-lock" else None)
         mirrors = load_mirrors(args.config)
-        config = config_from_flags(args.files, args.python, args.os, source, args.output, mirrors)
+        config = config_from_flags(
+            args.files, args.python, args.os, source, args.output, mirrors, args.glibc
+        )
     else:
         config = load_config(args.config)
     if args.check:
@@ -67,7 +76,9 @@ def execute(args: argparse.Namespace) -> ExitCode:
             plan.cells = {cell: plan.cells[cell] for cell in choose_cells(plan, args.only, None)}
         return report_check(plan, as_json=args.json)
     packages, only = tuple(args.upgrade_package), tuple(args.only)
-    wanted = LockOptions(args.upgrade, args.as_of, args.locker, packages, args.no_as_of, only)
+    wanted = LockOptions(
+        args.upgrade, args.as_of, args.locker, packages, args.no_as_of, only, _gpus(args)
+    )
     plan, results = lock_config(config, wanted, lambda plan: choose_cells(plan, only, None))
     proved = ExitCode.OK
     if args.prove:
@@ -86,8 +97,29 @@ def execute(args: argparse.Namespace) -> ExitCode:
     return worst([code, problem_if(lacks_a_lock), proved])
 
 
+def _gpus(args: argparse.Namespace) -> "Gpus | None":
+    if not (args.gpu or args.driver):
+        return None
+    from torchproof._knowledge.suited import Gpus
+    from torchproof._pick.machine import find_hardware
+
+    # A lock is the same wherever it is made, so nothing is taken from this machine.
+    hardware = find_hardware(args.gpu or ["none"], args.driver, host_platform())
+    return Gpus(tuple(dict.fromkeys(hardware.gpus.values())), hardware.driver)
+
+
 def _refuse_mixed_flags(args: argparse.Namespace) -> None:
-    changing = ("upgrade", "upgrade_package", "as_of", "no_as_of", "locker", "export", "prove")
+    changing = [
+        "upgrade",
+        "upgrade_package",
+        "as_of",
+        "no_as_of",
+        "locker",
+        "export",
+        "prove",
+        "gpu",
+        "driver",
+    ]
     given = [f"--{name.replace('_', '-')}" for name in changing if getattr(args, name)]
     if args.check and given:
         remedy = f"Leave out {' and '.join(given)}."
@@ -99,6 +131,8 @@ def _refuse_mixed_flags(args: argparse.Namespace) -> None:
         raise InputError(
             "--as-of sets a date, and --no-as-of lifts it", remedy="Leave out one of them."
         )
+    if not args.files and args.glibc:
+        raise InputError("--glibc goes with --from", remedy="With a config, set `glibc` there.")
     if not args.files and (args.python or args.os or args.source or args.output):
         remedy = "With a config, set `python`, `os`, `source` and `envs` there."
         raise InputError("--python, --os, --source and --output go with --from", remedy=remedy)
@@ -170,7 +204,9 @@ def _print_locks(plan: Plan, results: Sequence[Locked], exports: Sequence[Path])
         print(f"No build: {reason}")
     written, failed = sum(r.written for r in results), sum(bool(r.error) for r in results)
     counts = {"written": written, "unchanged": len(results) - written - failed, "failed": failed}
-    print("Locks: " + ", ".join(f"{n} {label}" for label, n in counts.items() if n) + ".")
+    print(
+        "Locks: " + (", ".join(f"{n} {label}" for label, n in counts.items() if n) or "none") + "."
+    )
 
 
 def _named(result: Locked) -> TorchproofError:

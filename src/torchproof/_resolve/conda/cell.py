@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from torchproof._index.conda import CUDA_RUNTIMES, pin_of
 from torchproof._index.index import Index
@@ -16,6 +17,7 @@ from torchproof._model.cell import Cell
 from torchproof._model.config import Mirrors
 from torchproof._model.lock import CondaPin, Lock, Note, warning
 from torchproof._model.spelling import name_of
+from torchproof._model.wheels import BASELINES
 from torchproof._resolve.conda import asks, demands
 from torchproof._resolve.conda.asks import projects_in
 from torchproof._resolve.conda.locker import CondaLocker, CondaSolution
@@ -86,8 +88,15 @@ def _lock(job: LockJob, mirrors: Mirrors, uv: UvLocker, index: Index) -> tuple[L
         holds=wheels.holds,
         sources=wheels.sources,
         project=wheels.project,
+        glibc=_glibc(job, answer, wheels),
     )
     return lock, solved
+
+
+def _glibc(job: LockJob, answer: CondaSolution, wheels: Lock) -> str:
+    needed = [answer.question.system.packages.get("__glibc", ""), wheels.glibc]
+    raised = [glibc for glibc in needed if glibc not in ("", BASELINES["linux"])]
+    return job.glibc or max(raised, key=Version, default="")
 
 
 def _pins(records: Records) -> tuple[CondaPin, ...]:
@@ -111,14 +120,15 @@ def _problem(job: LockJob) -> Problem:
     tools = (tool for source in job.needs.sources if source.pin.in_cell for tool in source.tools)
     needs = replace(job.needs, requirements=(*job.needs.requirements, *tools)).spelled_out()
     needs = replace(needs, conda_requirements=conda_requirements)
-    return Problem(cell.python, cell.platform, needs, cell.variant, job.as_of, preferred)
+    return Problem(cell.python, cell.platform, needs, cell.variant, job.as_of, preferred, job.glibc)
 
 
 def _limits(job: LockJob) -> Iterator[Ask]:
     cell, needs = job.cell, job.needs
     wanted = set(map(name_of, needs.requirements))
     wanted |= {pypi_names(asks.parse_spec(t).name.normalized)[0] for t in needs.conda_requirements}
-    for limit in (*limits_for(cell, wanted), *pairings_for(cell)):
+    # Limits beside a range of releases were found in wheels, and conda's builds are others.
+    for limit in (*limits_for(cell, dict.fromkeys(wanted, "")), *pairings_for(cell)):
         spec = asks.spec_of(conda_names(limit.package)[0], SpecifierSet(limit.specifier))
         yield Ask(spec, limit.requirement, limit.required, limit.reason)
 

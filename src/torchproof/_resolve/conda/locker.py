@@ -67,7 +67,7 @@ class CondaLocker:
 
 
 def _on_oldest_system(problem: Problem, view: View, asks: Asks) -> Question:
-    choices = systems(problem.platform, problem.variant)
+    choices = systems(problem.platform, problem.variant, problem.system)
     for system in choices:
         question = Question(view, system, tuple(asks.needed))
         if question.trial() is not None:

@@ -60,13 +60,14 @@ class System:
         return found
 
 
-def systems(platform: Platform, variant: str) -> list[System]:
+def systems(platform: Platform, variant: str, glibc: str = "") -> list[System]:
     """The systems to solve for. Never this host's, so a lock is the same wherever it is made."""
     common = {**_ALWAYS[platform.os], "__archspec": f"1 {platform.arch}"}
     if cuda := variant_named(variant).cuda:
         common["__cuda"] = cuda
     name, releases = _RELEASES[platform.os]
-    return [System({**common, name: v}, f"{_LABELS[name]} {v}") for v in releases]
+    only = [glibc] if glibc else []
+    return [System({**common, name: v}, f"{_LABELS[name]} {v}") for v in only or releases]
 
 
 @dataclass(frozen=True)
