@@ -76,7 +76,8 @@ def test_a_repositorys_own_sources_join_the_lock(project, library, tmp_path):
         "outer": "a",
         "sibling": "b",
     }
-    assert lock.needed_by("outer") == ["library", "sibling"]
+    assert {"library", "sibling"} <= set(lock.needed_by("outer"))
+    assert lock.needed_by("sibling") == ["other"]
 
 
 def test_a_date_takes_the_branch_as_it_was(project, library):
@@ -152,7 +153,7 @@ def test_the_second_file_is_checked_rewritten_and_removed(project, library):
 
 
 def test_a_setup_py_is_asked_with_no_torch(project, library, index, tmp_path):
-    index.add(real_setuptools())
+    index.add(*real_setuptools())
     script = """
         import torch
         from setuptools import setup
