@@ -8,7 +8,7 @@ from pathlib import Path
 
 from torchproof._ci.schedule import HOSTED
 from torchproof._knowledge.faults import kinds
-from torchproof._knowledge.limits import all_limits
+from torchproof._knowledge.limits import all_limits, all_limits_between
 from torchproof._model.table import Entry
 from torchproof._pick.shipped import shipped_table
 from torchproof._probing.standalone.built_in import BUILT_IN, NEEDS, PACKAGES, BuiltIn
@@ -63,13 +63,13 @@ def _limits() -> str:
     rows = (
         (
             f"`{limit.requirement}`" + " is added" * limit.required,
-            ", ".join([*[f"`torch{limit.torch}`"] * bool(limit.torch), *limit.os, *limit.sources])
-            + ", with " * bool(limit.torch and limit.only_with)
-            + " or ".join(f"`{other}`" for other in limit.only_with),
+            " or ".join(f"`{other}`" for other in limit.beside)
+            or ", ".join([f"`torch{limit.torch}`", *limit.os, *limit.sources])
+            + (f", with {limit.only_with}" if limit.only_with else ""),
             limit.reason,
             limit.source,
         )
-        for limit in all_limits()
+        for limit in (*all_limits(), *all_limits_between())
     )
     return _table(("limit", "beside", "reason", "source"), rows)
 

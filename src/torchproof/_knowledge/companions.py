@@ -47,6 +47,11 @@ def torch_versions_for(package: str, version: str) -> tuple[str, ...]:
     return tuple(torch for torch, paired in pairs.items() if _same(paired, version))
 
 
+def is_stable(package: str, version: str) -> bool:
+    """Whether this release of a paired package works with more than one torch."""
+    return Version(version) >= Version(companions().stable_from[package])
+
+
 def made_for_another(package: str, version: str, torch: str) -> str | None:
     """The torch that this release of `package` was made for, if it can't work with `torch`."""
     own, made_for = Version(torch), torch_versions_for(package, version)
@@ -54,7 +59,7 @@ def made_for_another(package: str, version: str, torch: str) -> str | None:
         return None
     stable = companions().stable_from[package]
     oldest = Version(torch_versions_for(package, stable)[0])
-    return None if Version(version) >= Version(stable) and own >= oldest else made_for[0]
+    return None if is_stable(package, version) and own >= oldest else made_for[0]
 
 
 def variants_agree(package: str, version: str, own: Variant, torchs: Variant) -> bool:

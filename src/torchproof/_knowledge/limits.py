@@ -1,14 +1,14 @@
 """Says which limits apply beside a torch, of those that its metadata leaves out."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import msgspec
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
-from torchproof._knowledge.companions import companion_version, paired_packages
+from torchproof._knowledge.companions import companion_version, is_stable, paired_packages
 from torchproof._model.cell import Cell, Source
 from torchproof._model.platform import Os
 from torchproof._system.files import read_data
@@ -23,8 +23,10 @@ class Limit(msgspec.Struct, frozen=True):
     os: tuple[Os, ...] = ()
     sources: tuple[Source, ...] = ()
     required: bool = False  # the package is added, not only bounded
-    only_with: tuple[str, ...] = ()  # holds only where one of these requirements is met too
+    only_with: str = ""  # holds only where this package is locked too
     or_else: str = ""  # a package that serves in place of a required one
+    beside: tuple[str, ...] = ()  # of a limit between other packages: one of these is locked
+    soft: bool = False  # other releases work too, so no other package gives way to it
 
     @property
     def requirement(self) -> str:
@@ -33,36 +35,40 @@ class Limit(msgspec.Struct, frozen=True):
     def admits(self, version: str) -> bool:
         return SpecifierSet(self.specifier).contains(version, prereleases=True)
 
-    def holds_with(self, packages: Mapping[str, str]) -> bool:
-        """`packages` gives each version, or an empty one where that is not known yet."""
-        return not self.only_with or any(
-            not other.specifier or _is_within(packages[other.name], other.specifier)
-            for other in map(_requirement, self.only_with)
-            if other.name in packages
-        )
-
-
-_requirement = functools.cache(Requirement)
-
-
-def _is_within(version: str, specifier: SpecifierSet) -> bool:
-    try:
-        return specifier.contains(Version(version), prereleases=True)
-    except InvalidVersion:
-        return False
-
 
 @functools.cache
+def _tables() -> dict[str, tuple[Limit, ...]]:
+    return read_data(__package__, "limits.toml", dict[str, tuple[Limit, ...]])
+
+
 def all_limits() -> tuple[Limit, ...]:
-    return read_data(__package__, "limits.toml", dict[str, tuple[Limit, ...]])["limit"]
+    """Those that depend on torch's release."""
+    return _tables()["limit"]
 
 
-def limits_for(cell: Cell, packages: Mapping[str, str]) -> list[Limit]:
+def all_limits_between() -> tuple[Limit, ...]:
+    return _tables()["between"]
+
+
+def limits_between(versions: Mapping[str, str]) -> list[Limit]:
+    """Those that these releases of other packages bring. An empty version is not known yet."""
+
+    def is_met(other: Requirement) -> bool:
+        version = versions.get(other.name)
+        return bool(version and other.specifier.contains(version, prereleases=True))
+
+    return [
+        limit for limit in all_limits_between() if any(map(is_met, map(Requirement, limit.beside)))
+    ]
+
+
+def limits_for(cell: Cell, packages: Collection[str]) -> list[Limit]:
     """The limits on a cell that holds these packages. Each binds its package, if that comes."""
     return [
         limit
-        for limit in _for_torch(cell.torch, cell.os)
-        if (not limit.sources or cell.source in limit.sources) and limit.holds_with(packages)
+        for limit in limits_beside(cell.torch, cell.os)
+        if (not limit.sources or cell.source in limit.sources)
+        and (not limit.only_with or limit.only_with in packages)
     ]
 
 
@@ -78,6 +84,7 @@ def pairings_for(cell: Cell) -> list[Limit]:
             f"=={'.'.join(version.split('.')[:numbers])}.*",
             f"the release that goes with torch {torch}",
             "companions.toml",
+            soft=is_stable(package, version),
         )
         for package, version in pairs
         if version
@@ -86,10 +93,6 @@ def pairings_for(cell: Cell) -> list[Limit]:
 
 def limits_beside(torch: str, os: Os) -> list[Limit]:
     """The limits beside this torch, for an environment whose source is not known."""
-    return [limit for limit in _for_torch(torch, os) if not limit.only_with]
-
-
-def _for_torch(torch: str, os: Os) -> list[Limit]:
     release = Version(torch).base_version
     return [
         limit

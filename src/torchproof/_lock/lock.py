@@ -94,7 +94,8 @@ class Locked:
         omitted = [Note(f"left out: {reason}") for reason in self.lock.omitted]
         moved = [Note(f"moved: {move}") for move in self.moves]
         repairs = [Note(f"repair: {repair}") for repair in self.lock.repairs]
-        return [*self.lock.notes, *built, *repairs, *omitted, *moved, *self.outcome]
+        doubts = () if self.lock.proved else self.lock.doubts
+        return [*self.lock.notes, *doubts, *built, *repairs, *omitted, *moved, *self.outcome]
 
 
 def lock_config(

@@ -125,6 +125,7 @@ class Lock(Struct, frozen=True):
     omissions_count: bool = False  # in the digest; the first release's locks left them out of it
     via: tuple[Via, ...] = ()  # empty in a lock from an earlier release
     holds: tuple[Note, ...] = ()  # where each package to upgrade stopped, and why; never stored
+    doubts: tuple[Note, ...] = ()  # why it may not import, until it is proved; never stored
     sources: tuple[SourcePin, ...] = ()
     project: SourcePin | None = None  # the user's own; installed beside the lock, and no part of it
     glibc: str = ""  # the oldest that it runs on; empty for the baseline, and in earlier locks

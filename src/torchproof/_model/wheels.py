@@ -117,6 +117,12 @@ def system_floor(file: DistFile) -> str | None:
     return min((".".join(pair) for pair in found), key=Version, default=None)
 
 
+def is_for_os(file: DistFile, os: str) -> bool:
+    """Whether it is a wheel for that OS, of whatever Python and processor."""
+    mark = {"linux": "linux", "macos": "macosx", "windows": "win"}[os]
+    return file.is_wheel and mark in file.filename.rpartition("-")[2]
+
+
 def release_times(files: Iterable[DistFile]) -> dict[Version, str]:
     """When each release's first file was uploaded, where the index tells."""
     latest_first = sorted(files, key=lambda file: file.uploaded, reverse=True)

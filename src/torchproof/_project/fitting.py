@@ -12,6 +12,7 @@ from packaging.version import Version
 from torchproof._knowledge.companions import (
     companion_version,
     companions,
+    is_stable,
     paired_packages,
     torch_versions_for,
 )
@@ -118,7 +119,7 @@ def fit_to_cell(draft: Draft, cell: Cell, lookup: Lookup, *, dated: bool, torch:
 
 def apply_limits(draft: Draft, cell: Cell) -> None:
     """A person's pin overrides a limit of torch's. An exported one was never meant to."""
-    for limit in limits_for(cell, {want.name: "" for want in draft.wants}):
+    for limit in limits_for(cell, {want.name for want in draft.wants}):
         for place, want in enumerate(draft.wants):
             if want.name != limit.package or want.by_conda:
                 continue
@@ -213,7 +214,11 @@ def _match_companion(draft: Draft, want: Want, cell: Cell, lookup: Lookup, *, da
     elif dated and not pinned:  # the recorded release may be later than the date
         draft.wants.append(want)
         return
-    matched = replace(want, specifier=f"=={paired}")
+    # Several stable releases go with one torch, and another package may need one of the others.
+    is_open = (
+        is_stable(want.name, paired) and not want.by_conda and paired in SpecifierSet(specifier)
+    )
+    matched = want if is_open else replace(want, specifier=f"=={paired}")
     if cell.source == "pypi" and want.role == "require":
         releases = lookup(want.name)
         if not any(

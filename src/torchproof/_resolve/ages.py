@@ -28,9 +28,6 @@ class Ages:
             if demand.package in releases and demand.package != "torch"
         ]
 
-    def notes(self, target: Target) -> list[Note]:
-        return [*self._walked_back(target), *self._old_pins()] if self._own else []
-
     def _days(self, name: str) -> dict[Version, date]:
         times = release_times(self._finder.available(name)).items()
         return {v: date.fromisoformat(time[:10]) for v, time in times if not v.is_prerelease}
@@ -39,7 +36,9 @@ class Ages:
         release = self._releases.get(name)
         return self._days(name).get(Version(release.version.public)) if release else None
 
-    def _old_pins(self) -> Iterator[Note]:
+    def old_pins(self) -> Iterator[Note]:
+        if not self._own:
+            return
         bounded = {d.package for d in self._own if _has_ceiling(d.specifier)}
         # A pin of the last release that a package ever had says nothing of the project's age.
         pinned = {
@@ -68,9 +67,9 @@ class Ages:
                 f"and repairs it; --as-of {day} takes the releases of that time"
             )
 
-    def _walked_back(self, target: Target) -> Iterator[Note]:
+    def walked_back(self, target: Target) -> Iterator[Note]:
         """A resolver goes back until a release accepts this torch, as the earliest ones all do."""
-        torch = self._day("torch")
+        torch = self._day("torch") if self._own else None
         for name in sorted({demand.package for demand in self._own}):
             day = self._day(name)
             if not (torch and day and torch - day > _YEARS):

@@ -10,8 +10,8 @@ from torchproof._model.wheels import BASELINES, NEWEST_SYSTEMS, Target, file_ver
 from torchproof._resolve.finder import Finder, Release
 from torchproof._resolve.problem import ConflictError, LockJob
 
-# The baseline is kept where that costs no package more than this.
-_LONGEST_STEP_BACK = timedelta(days=365)
+# The most that a package goes back, to keep to the baseline or to spare a compiler.
+LONGEST_STEP_BACK = timedelta(days=365)
 
 
 class Floor:
@@ -59,7 +59,7 @@ class Floor:
             if other and release.version < other.version:
                 if kept.get(name) == str(other.version) or not (other.day and release.day):
                     return False
-                if other.day - release.day > _LONGEST_STEP_BACK:
+                if other.day - release.day > LONGEST_STEP_BACK:
                     return False
         return True
 

@@ -7,8 +7,8 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from torchproof._knowledge.companions import paired_packages
-from torchproof._knowledge.limits import Limit, limits_for, pairings_for
+from torchproof._knowledge.companions import made_for_another, paired_packages
+from torchproof._knowledge.limits import Limit, limits_between, limits_for, pairings_for
 from torchproof._model.lock import Note, warning
 from torchproof._resolve.finder import Finder
 from torchproof._resolve.problem import LockJob
@@ -22,6 +22,7 @@ class Guards:
         self._job = job
         self._weighed: set[Limit] = set()
         self.applied: list[Limit] = []
+        self.untried: list[Limit] = []  # soft ones, for when the other packages have settled
         self._overruled: dict[Limit, str] = {}  # by the user's pin
         self._unavailable: list[Limit] = []
 
@@ -32,13 +33,14 @@ class Guards:
             if limit not in self._weighed and (limit.required or limit.package in in_play):
                 self._weighed.add(limit)
                 started += [self._past_a_yank(limit)] if self._holds(limit) else []
-        self.applied += started
-        return started
+        self.applied += [limit for limit in started if not limit.soft]
+        self.untried += [limit for limit in started if limit.soft]
+        return [limit for limit in started if not limit.soft]
 
     def give_way(self, conflicting: Collection[str]) -> bool:
         """Drops one limit that is not torch's and that a conflict names, if there is one."""
         for limit in reversed(self.applied):
-            if not limit.torch and limit.only_with and limit.package in conflicting:
+            if limit.beside and limit.package in conflicting:
                 self.applied.remove(limit)
                 return True
         return False
@@ -59,11 +61,17 @@ class Guards:
 
     def _limits(self, versions: Mapping[str, str]) -> list[Limit]:
         cell = self._job.cell
-        return [*limits_for(cell, versions), *pairings_for(cell)] if self._job.limits else []
+        own = [*limits_for(cell, versions), *pairings_for(cell)]
+        said = {limit.requirement for limit in own}
+        between = [limit for limit in limits_between(versions) if limit.requirement not in said]
+        return [*own, *between] if self._job.limits else []
 
     def _broken(self, locked: Mapping[str, str]) -> Iterator[Note]:
+        torch = self._job.cell.torch
         for limit in self._limits(locked):
             if (version := locked.get(limit.package)) and not limit.admits(version):
+                if limit.soft and not made_for_another(limit.package, version, torch):
+                    continue
                 pin = self._overruled.get(limit)
                 how = f"your {pin} overrides" if pin else f"{limit.package} {version} is outside"
                 yield warning(f"{how} the limit {limit.requirement}: {limit.reason}")

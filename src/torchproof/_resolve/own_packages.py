@@ -11,6 +11,8 @@ from torchproof._knowledge.companions import (
     companion_version,
     companions,
     is_part_of_torch,
+    is_stable,
+    made_for_another,
     paired_packages,
 )
 from torchproof._knowledge.pypi_builds import pypi_build
@@ -42,8 +44,11 @@ class OwnPackages:
                 files.append(replace(file, uploaded=min(times, default="")))
         return files
 
-    def choose(self, name: str, wanted: SpecifierSet) -> Release | None:
-        """The wheel that suits the request and this torch. None leaves the package to PyPI."""
+    def choose(self, name: str, wanted: SpecifierSet, solved: str) -> Release | None:
+        """The wheel that suits the request and this torch. None leaves the package to PyPI.
+
+        `solved` is the release that suits the packages that depend on it, where that is known.
+        """
         pair, index = companion_version(name, self._job.cell.torch), self._torch.index
         kept = self._job.previous.packages.get(name, "") if self._job.previous else ""
         offered: dict[Version, list[DistFile]] = {}
@@ -51,7 +56,8 @@ class OwnPackages:
             if (version := file_version(file)) and not file.yanked:
                 offered.setdefault(version, []).append(file)
         versions = sorted(
-            wanted.filter(offered), key=lambda v: (str(v) == kept, v.base_version == pair, v)
+            wanted.filter(offered),
+            key=lambda v: (str(v) == kept, v.public == solved, v.base_version == pair, v),
         )
         versions = [v for v in versions if self._was_out(name, v, offered[v][0], wanted)]
         for version in reversed(versions[-_MOST_TRIED:]):
@@ -99,6 +105,8 @@ class OwnPackages:
         if name not in paired_packages() or any(each.operator == "==" for each in on_torch):
             return True
         if pair := companion_version(name, self._job.cell.torch):
+            if is_stable(name, pair) and is_stable(name, version.public):
+                return not made_for_another(name, str(version), self._job.cell.torch)
             return version.base_version == pair or not (self._job.limits and _admits(wanted, pair))
         earlier = (
             Version(paired)

@@ -2,17 +2,26 @@
 
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping
+from datetime import date
 
 from msgspec.structs import replace
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
 from torchproof._errors import ToolError
 from torchproof._index.index import Index
-from torchproof._knowledge.companions import companions
+from torchproof._knowledge.companions import companions, made_for_another
 from torchproof._model.lock import Lock, Note
 from torchproof._model.spelling import name_of
-from torchproof._model.wheels import DistFile, Target, file_version, filename_in
+from torchproof._model.wheels import (
+    DistFile,
+    Target,
+    file_version,
+    filename_in,
+    is_for_os,
+    release_times,
+)
 from torchproof._resolve.advice import with_our_part
 from torchproof._resolve.ages import Ages
 from torchproof._resolve.demands import Demand, of_cell, of_limit, of_package, via_of
@@ -26,7 +35,7 @@ from torchproof._resolve.finder import (
     release_at,
     warnings_about,
 )
-from torchproof._resolve.floor import Floor
+from torchproof._resolve.floor import LONGEST_STEP_BACK, Floor
 from torchproof._resolve.guards import Guards
 from torchproof._resolve.own_packages import OwnPackages
 from torchproof._resolve.problem import ConflictError, Locker, LockJob, Problem, Solution
@@ -79,6 +88,9 @@ class WheelLocking:
         for _ in range(_MOST_ROUNDS):
             if self._take_up(self._versions(solution)):
                 solution = self._solve()
+                continue
+            if paired := self._try_soft_limits(solution):
+                solution = paired
                 continue
             try:
                 releases = self._releases(solution, self._floor.allowed)
@@ -159,15 +171,16 @@ class WheelLocking:
         if self._own:
             for name in sorted(versions.keys() & companions().on_pytorch_index - self._looked_at):
                 self._looked_at.add(name)
-                undone |= self._choose_own(name, self._own)
+                undone |= self._choose_own(name, versions[name], self._own)
         return undone
 
-    def _choose_own(self, name: str, own: OwnPackages) -> bool:
+    def _choose_own(self, name: str, solved: str, own: OwnPackages) -> bool:
         asked = [r for r in self._users_own if name_of(r.name) == name]
         if any(requirement.url for requirement in asked):
             return False
         asked += [Requirement(text) for text in self._job.bounds if name_of(text) == name]
-        if release := own.choose(name, SpecifierSet(",".join(str(r.specifier) for r in asked))):
+        wanted = SpecifierSet(",".join(str(r.specifier) for r in asked))
+        if release := own.choose(name, wanted, solved):
             self._chosen[name] = release
         return release is not None
 
@@ -193,6 +206,24 @@ class WheelLocking:
             return self._locker.solve(replace(problem, system=system, wheels_only=only))
         except ConflictError:
             return None
+
+    def _try_soft_limits(self, solution: Solution) -> Solution | None:
+        """A solution within one more of them, if only its package moves and this one won't do."""
+        guards, versions = self._guards, solution.versions
+        while guards.untried:
+            limit = guards.untried.pop(0)
+            own = self._versions(solution).get(limit.package)
+            guards.applied.append(limit)
+            if not own or limit.package in self._chosen or limit.admits(own):
+                continue
+            trial = self._trial(self._floor.allowed)
+            others = versions.keys() - {limit.package}
+            if trial and all(trial.versions.get(n, versions[n]) == versions[n] for n in others):
+                return trial
+            if made_for_another(limit.package, own, self._job.cell.torch):
+                return trial or self._solve()
+            guards.applied.remove(limit)
+        return None
 
     def _solve_without(self, lack: NoFileError) -> Solution:
         (name,) = lack.packages
@@ -276,10 +307,23 @@ class WheelLocking:
                 continue
             self._looked_at.add(name)
             is_costly = self._finder.is_compiled(name) and needs_compiler(release)
-            if is_costly and (solution := self._trial(self._floor.allowed, [name])):
+            solution = self._trial(self._floor.allowed, [name]) if is_costly else None
+            if solution and not self._is_relic(release, solution):
                 self._wheels_only.append(name)
                 return solution
         return None
+
+    def _is_relic(self, source: Release, solution: Solution) -> bool:
+        """Whether that wheel is long past, of a project that now ships source to this OS."""
+        name, os = source.name, self._job.cell.os
+        files = self._finder.available(name)
+        if any(file_version(file) == source.version and is_for_os(file, os) for file in files):
+            return False  # only this Python or processor was left behind
+        version = solution.versions.get(name)
+        uploaded = release_times(files).get(Version(Version(version).public)) if version else None
+        if not (uploaded and source.day):
+            return False
+        return source.day - date.fromisoformat(uploaded[:10]) > LONGEST_STEP_BACK
 
     def _repair(self, unmet: Mapping[str, str]) -> None:
         for text, parent in unmet.items():
@@ -317,12 +361,14 @@ class WheelLocking:
 
     def _as_lock(self, releases: list[Release]) -> Lock:
         project = self._second.project
+        ages = Ages(self.releases, self.demands, self._finder)
         return Lock(
             self._job.cell,
             tuple(as_pin(release) for release in releases if release.name not in self._second),
             size=download_size(releases),
             glibc=self._floor.stored,
-            notes=tuple(self._notes({release.name: release for release in releases})),
+            notes=(*self._notes(self.releases), *ages.walked_back(self.target)),
+            doubts=tuple(ages.old_pins()),
             via=via_of(self.demands, self.releases.keys() - ({project.name} if project else set())),
             sources=self._second.pins,
             project=project,
@@ -341,5 +387,5 @@ class WheelLocking:
                     Note(f"{name} is held at {release.version}: later ones need a compiler")
                 )
             notes += warnings_about(release)
-        notes += [*self._floor.notes(releases), *(self._own.notes(releases) if self._own else ())]
-        return notes + Ages(releases, self.demands, self._finder).notes(self.target)
+        notes += self._floor.notes(releases)
+        return [*notes, *(self._own.notes(releases) if self._own else ())]

@@ -55,6 +55,6 @@ def _companions(lock: Lock) -> list[str]:
     wanted = {"numpy": ""} if "numpy" in packages else {}
     for limit in limits_for(lock.cell, packages):
         version = _CONDA_NUMBERS.match(packages.get(limit.package, ""))
-        if version and limit.torch and limit.admits(version[0]):
+        if version and limit.admits(version[0]):
             wanted[limit.package] = limit.specifier or wanted.get(limit.package, "")
     return [name + specifier for name, specifier in wanted.items()]

@@ -109,17 +109,8 @@ def _gpus(args: argparse.Namespace) -> "Gpus | None":
 
 
 def _refuse_mixed_flags(args: argparse.Namespace) -> None:
-    changing = [
-        "upgrade",
-        "upgrade_package",
-        "as_of",
-        "no_as_of",
-        "locker",
-        "export",
-        "prove",
-        "gpu",
-        "driver",
-    ]
+    changing = ["upgrade", "upgrade_package", "as_of", "no_as_of", "locker", "export", "prove"]
+    changing += ["gpu", "driver"]
     given = [f"--{name.replace('_', '-')}" for name in changing if getattr(args, name)]
     if args.check and given:
         remedy = f"Leave out {' and '.join(given)}."
@@ -204,9 +195,8 @@ def _print_locks(plan: Plan, results: Sequence[Locked], exports: Sequence[Path])
         print(f"No build: {reason}")
     written, failed = sum(r.written for r in results), sum(bool(r.error) for r in results)
     counts = {"written": written, "unchanged": len(results) - written - failed, "failed": failed}
-    print(
-        "Locks: " + (", ".join(f"{n} {label}" for label, n in counts.items() if n) or "none") + "."
-    )
+    told = ", ".join(f"{n} {label}" for label, n in counts.items() if n)
+    print(f"Locks: {told or 'none'}.")
 
 
 def _named(result: Locked) -> TorchproofError:

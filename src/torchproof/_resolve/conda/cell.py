@@ -86,6 +86,7 @@ def _lock(job: LockJob, mirrors: Mirrors, uv: UvLocker, index: Index) -> tuple[L
         omitted=(*answer.omitted, *wheels.omitted),
         via=tuple(sorted({*via_of(solved.demands, records), *wheels.via})),
         holds=wheels.holds,
+        doubts=wheels.doubts,
         sources=wheels.sources,
         project=wheels.project,
         glibc=_glibc(job, answer, wheels),
@@ -127,8 +128,7 @@ def _limits(job: LockJob) -> Iterator[Ask]:
     cell, needs = job.cell, job.needs
     wanted = set(map(name_of, needs.requirements))
     wanted |= {pypi_names(asks.parse_spec(t).name.normalized)[0] for t in needs.conda_requirements}
-    # Limits beside a range of releases were found in wheels, and conda's builds are others.
-    for limit in (*limits_for(cell, dict.fromkeys(wanted, "")), *pairings_for(cell)):
+    for limit in (*limits_for(cell, wanted), *pairings_for(cell)):
         spec = asks.spec_of(conda_names(limit.package)[0], SpecifierSet(limit.specifier))
         yield Ask(spec, limit.requirement, limit.required, limit.reason)
 
