@@ -144,3 +144,36 @@ def test_a_mirror_of_the_pytorch_index_that_a_file_names(tmp_path, named, config
     request = Request(host_platform(), from_files=(write(tmp_path, f"-i {named}\ntorch"),))
     config = Config(tmp_path, tmp_path, tmp_path, (request,), mirrors=Mirrors(pytorch=configured))
     assert mirrors_for(config).pytorch == expected
+
+
+def test_a_loosened_pin_goes_to_the_nearest_release(stocked, tmp_path):
+    text = "torch==2.5.1\nsix==1.11.0\napp @ file:///build/app_1608060000000/work\n"
+    (cell,) = lock(tmp_path, text).json["cells"]
+    assert cell["packages"]["six"] == "1.16.0"
+
+
+def test_a_persons_own_companion_pin_stays(stocked, tmp_path):
+    stocked.add(wheel("torchvision", "0.2.1", requires=["torch"]))
+    answer = lock(tmp_path, "torch==2.5.1\ntorchvision==0.2.1\n").json
+    assert answer["cells"][0]["packages"]["torchvision"] == "0.2.1"
+    assert mentions(answer["notes"], "your torchvision==0.2.1 overrides")
+
+
+def test_a_companion_pin_that_conflicts_is_offered_its_own_torch(stocked, tmp_path):
+    said = lock(tmp_path, "torch==2.6.0\ntorchvision==0.20.1\n", code=1).stderr
+    assert "torchvision==0.21.0 in place of torchvision==0.20.1; or torch 2.5.1." in said
+
+
+def test_a_way_out_is_offered_only_if_it_locks(stocked, tmp_path):
+    stocked.add(wheel("needy", "1", requires=["nowhere"]))
+    assert "These resolve" not in lock(tmp_path, "torch\nneedy==1\n", code=1).stderr
+
+
+def test_a_conda_namespace_or_metapackage_leaves_the_lock_whole(stocked, tmp_path):
+    stocked.add(
+        wheel("ray", "2.9.0", requires=["six; extra == 'tune'"]), wheel("zope-event", "5.0")
+    )
+    names = ["pytorch=2.5.1", "backports=1.0", "ray-tune=2.9.0", "zope=1.0", "zope.event=5.0"]
+    text = "dependencies:\n" + "".join(f"  - {name}\n" for name in names)
+    (cell,) = lock(tmp_path, text, "--source", "pypi").json["cells"]
+    assert set(cell["packages"]) == {"torch", "ray", "six", "zope-event"}

@@ -1,45 +1,17 @@
 """What a lock holds, for a given index."""
 
-import io
 import subprocess
 import sys
-import tarfile
 from datetime import date
-from pathlib import Path
 
 import pytest
 
-from support.wheels import Wheel, torch_wheel, wheel
+from support.wheels import sdist, torch_wheel, wheel
 from torchproof._errors import InputError, NetworkError
-from torchproof._lock.sources import Sources
-from torchproof._model.cell import Cell
-from torchproof._model.config import Config, Mirrors, Request
 from torchproof._model.platform import LINUX, WINDOWS
-from torchproof._resolve.problem import ConflictError, LockJob, Needs
+from torchproof._resolve.problem import ConflictError
 
 ON_LINUX, ON_WINDOWS = "cp311-cp311-manylinux2014_x86_64", "cp311-cp311-win_amd64"
-
-
-@pytest.fixture
-def lock(index):
-    def lock(torch, *requirements, platform=LINUX, variant="cpu", source="pypi", **options):
-        config = Config(Path(), Path(), Path(), (), mirrors=Mirrors(pytorch=index.pytorch_url))
-        cell = Cell("3.11", torch, variant, platform.os, platform.arch, source)
-        job = LockJob(cell, Needs(requirements), **options)
-        return Sources(config).lock_request(job, Request(platform))
-
-    return lock
-
-
-def sdist(name, version, source_file, metadata="2.2"):
-    buffer = io.BytesIO()
-    entries = {"PKG-INFO": f"Metadata-Version: {metadata}\nName: {name}\nVersion: {version}\n"}
-    with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
-        for path, text in {**entries, source_file: "", "setup.py": ""}.items():
-            info = tarfile.TarInfo(f"{name}-{version}/{path}")
-            info.size = len(text)
-            archive.addfile(info, io.BytesIO(text.encode()))
-    return Wheel(name, version, f"{name}-{version}.tar.gz", buffer.getvalue())
 
 
 def test_dependencies_come_from_the_targets_own_torch_wheel(lock, index):

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import io
+import tarfile
 import zipfile
 from dataclasses import dataclass
 
@@ -44,6 +45,17 @@ def torch_wheel(version, *, cuda=None, files=None, **options):
     """Looks like torch from outside. It computes nothing, so only users' probes pass on it."""
     facts = f"__version__ = {version!r}\ndebug = False\ncuda = {cuda!r}\n"
     return wheel("torch", version, files={"torch/version.py": facts, **(files or {})}, **options)
+
+
+def sdist(name, version, source_file, metadata="2.2"):
+    buffer = io.BytesIO()
+    entries = {"PKG-INFO": f"Metadata-Version: {metadata}\nName: {name}\nVersion: {version}\n"}
+    with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
+        for path, text in {**entries, source_file: "", "setup.py": ""}.items():
+            info = tarfile.TarInfo(f"{name}-{version}/{path}")
+            info.size = len(text)
+            archive.addfile(info, io.BytesIO(text.encode()))
+    return Wheel(name, version, f"{name}-{version}.tar.gz", buffer.getvalue())
 
 
 def _record_hash(content):

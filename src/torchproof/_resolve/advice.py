@@ -11,7 +11,7 @@ from packaging.version import Version
 
 from torchproof._errors import TorchproofError
 from torchproof._index.index import Index
-from torchproof._knowledge.companions import paired_packages
+from torchproof._knowledge.companions import companion_version, paired_packages
 from torchproof._knowledge.limits import Limit
 from torchproof._model.cell import Cell
 from torchproof._model.lock import Lock
@@ -131,7 +131,7 @@ class Adviser:
     def _may_resolve(self, cell: Cell, torch: str) -> bool:
         """A quick look, which spares most locks. It leaves out what moves with torch."""
         needs = self._job.needs.spelled_out()
-        others = (text for text in needs.requirements if name_of(text) not in paired_packages())
+        others = (text for text in needs.requirements if not _moves_with(cell.torch, text))
         needs = replace(needs, requirements=(torch, *others))
         try:
             self._locker.solve(
@@ -142,6 +142,14 @@ class Adviser:
         except TorchproofError:
             return False
         return True
+
+
+def _moves_with(torch: str, text: str) -> bool:
+    """Whether this is a companion's match for that torch. A pin that isn't one was meant."""
+    if name_of(text) not in paired_packages():
+        return False
+    paired = companion_version(name_of(text), torch)
+    return not paired or Requirement(text).specifier.contains(paired)
 
 
 def with_our_part(

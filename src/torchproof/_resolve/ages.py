@@ -54,13 +54,13 @@ class Ages:
         # torch's own needs are tested with it, and a limit has seen to its package.
         settled = {"torch", *bounded, *needed_by("torch", self._demands)}
         settled |= {demand.package for demand in self._demands if demand.kind == "limit"}
-        left_open = sorted(used - settled) + ["torch"] * bool(bounded)
+        left_open = sorted(used - settled)
         newer = [name for name in left_open if (day := self._day(name)) and day - then > _YEARS]
         if newer:
             newer.sort(key=lambda name: -sum(d.package == name for d in self._demands))
             named = ", ".join(f"{n} {self._releases[n].version}" for n in newer[:_MOST_NAMED])
             more = f" and {len(newer) - _MOST_NAMED} more" * (len(newer) > _MOST_NAMED)
-            day = max(day for name, day in pinned.items() if name not in newer)
+            day = max(pinned.values())
             yield Note(
                 f"the pins are of about {then.year}, and what was left open is years newer "
                 f"({named}{more}), so it may not import. `torchproof lock --prove` builds the lock "

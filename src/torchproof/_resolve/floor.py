@@ -1,12 +1,14 @@
 """Decides the oldest glibc or macOS that a lock runs on."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from torchproof._model.lock import Note
 from torchproof._model.wheels import BASELINES, NEWEST_SYSTEMS, Target, file_version, system_floor
+from torchproof._resolve.demands import BY_ADDRESS, Demand
 from torchproof._resolve.finder import Finder, Release
 from torchproof._resolve.problem import ConflictError, LockJob
 
@@ -63,10 +65,10 @@ class Floor:
                     return False
         return True
 
-    def notes(self, releases: Mapping[str, Release]) -> Iterator[Note]:
+    def notes(self, releases: Mapping[str, Release], demands: Sequence[Demand]) -> Iterator[Note]:
         cell = self._job.cell
         if self._job.glibc:
-            yield from self._held(releases)
+            yield from self._held(releases, demands)
         elif self.needed != BASELINES[cell.os]:
             system = "glibc" if cell.os == "linux" else "macOS"
             names = [
@@ -76,7 +78,7 @@ class Floor:
             way = "; `glibc` or --glibc keeps to an older one" * (cell.os == "linux")
             yield Note(f"needs {system} {self.needed} or newer{why}{way}")
 
-    def _held(self, releases: Mapping[str, Release]) -> Iterator[Note]:
+    def _held(self, releases: Mapping[str, Release], demands: Sequence[Demand]) -> Iterator[Note]:
         cell = self._job.cell
         for name, release in releases.items():
             files = [] if release.by_address else self._finder.available(name)
@@ -84,7 +86,11 @@ class Floor:
                 {file_version(f) for f in Target(cell.python, cell.platform, system).wheels(files)}
                 for system in (self.lowest, "")
             )
-            later = [v for v in anywhere if v and v >= release.version and not v.is_prerelease]
+            asked = (
+                d.specifier for d in demands if d.package == name and d.specifier != BY_ADDRESS
+            )
+            allowed = SpecifierSet(",".join(asked)).filter(filter(None, anywhere))
+            later = [version for version in allowed if version >= release.version]
             if later and max(later) not in here:
                 lack = f"the wheel of {max(later)} needs a later glibc, and {self.setting}"
                 yield Note(f"{name} is at {release.version}: {lack}", name)

@@ -387,5 +387,5 @@ class WheelLocking:
                     Note(f"{name} is held at {release.version}: later ones need a compiler")
                 )
             notes += warnings_about(release)
-        notes += self._floor.notes(releases)
+        notes += self._floor.notes(releases, self.demands)
         return [*notes, *(self._own.notes(releases) if self._own else ())]
