@@ -1,6 +1,7 @@
 import pytest
 
 from support.projects import draft_of, mentions, required, wishes, write
+from torchproof._errors import InputError
 from torchproof._project.ranges import from_conda
 
 EXPORT = """
@@ -124,3 +125,16 @@ def test_cuda_in_condas_words(tmp_path, line, variant):
 )
 def test_versions(conda, pep440):
     assert from_conda(conda) == pep440
+
+
+@pytest.mark.parametrize(
+    ("text", "lines"),
+    [
+        ("dependencies:\n  - numpy\ndependencies:\n  - pytorch\n", "lines 1 and 3"),
+        ("dependencies:\n  - numpy\n---\ndependencies:\n  - pytorch\n", "lines 1 and 4"),
+        ("dependencies:\n  - pip:\n    - a\n    pip:\n    - b\n", "lines 2 and 4"),
+    ],
+)
+def test_a_list_that_is_given_twice_is_refused(tmp_path, text, lines):
+    with pytest.raises(InputError, match=lines):
+        draft_of(write(tmp_path, text, "environment.yml"))

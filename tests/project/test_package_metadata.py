@@ -178,3 +178,18 @@ def test_setup_cfg(tmp_path):
     assert required(draft_of(path, python="3.7")) == ["importlib-metadata", "tqdm"]
     assert mentions(draft_of(path).notes, "deps:10: extra dev")
     assert (wishes(path).torch, wishes(path).allows_python("3.11")) == (">=1.9", False)
+
+
+def test_poetrys_marker_on_an_extra_holds_once_that_extra_is_locked(tmp_path):
+    text = """
+        [tool.poetry.dependencies]
+        torch = { version = "~2.7", markers = "extra == 'cpu'" }
+        timm = { version = "*", markers = "extra == 'cpu'" }
+        flask = { version = "*", markers = "extra == 'web'" }
+
+        [tool.poetry.extras]
+        cpu = ["torch", "timm"]
+        web = ["flask"]
+    """
+    path = write(tmp_path, text, "pyproject.toml")
+    assert (wishes(path).torch, required(draft_of(path))) == ("<2.8,>=2.7", ["timm"])

@@ -4,6 +4,7 @@ import pytest
 
 from support.projects import mentions
 from support.wheels import sdist, torch_wheel, wheel
+from torchproof._model.wheels import DistFile, file_version
 from torchproof._resolve.problem import ConflictError
 
 BASELINE, LATER = (f"cp311-abi3-manylinux_2_{minor}_x86_64" for minor in (28, 31))
@@ -101,3 +102,7 @@ def test_a_pin_by_address_is_checked_against_the_limits(lock, index):
     index.add(torch_wheel("2.1.2"), wheel("numpy", "1.26.4"), numpy := wheel("numpy", "2.0.0"))
     locked = lock("2.1.2", f"numpy @ {index.url}/{numpy.filename}")
     assert mentions(locked.notes, "warning: numpy 2.0.0 is outside the limit numpy<2")
+
+
+def test_an_archive_with_a_build_number_is_no_later_release():
+    assert str(file_version(DistFile("cffi-1.0.2-2.tar.gz", ""))) == "1.0.2.post2"

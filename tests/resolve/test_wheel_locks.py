@@ -105,7 +105,7 @@ def test_a_wheel_is_preferred_to_a_newer_release_that_needs_a_compiler(lock, ind
 
 def test_a_wheel_for_a_newer_glibc_raises_the_floor_and_says_so(lock, index):
     index.add(torch_wheel("2.5.1"), wheel("mesh", "1", tag="cp311-cp311-manylinux_2_31_x86_64"))
-    assert lock("2.5.1", "mesh").notes == ("needs glibc 2.31 or newer",)
+    assert lock("2.5.1", "mesh").notes[0].startswith("needs glibc 2.31 or newer, for mesh")
 
 
 def test_a_date_includes_its_own_day(lock, index):

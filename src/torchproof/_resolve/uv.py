@@ -34,8 +34,8 @@ _NAMED = re.compile(
     r"(?:Because|and|only|on|of|require|that|for) `?([A-Za-z0-9][\w.-]*\w|\w)(?=[\[{<>=!~` ,.])"
 )
 _PROSE = frozenset(
-    "a all any are because can depends its no one only python requested that the there we wheels"  # noqa: SIM905
-    " you your".split()
+    "a abi all any are because can depends its no one only python requested that the there we"  # noqa: SIM905
+    " wheels you your".split()
 )
 _NONE_OF = "there (?:is no version|are no versions) of"
 _MOST_LINES = 6
