@@ -1,13 +1,14 @@
 """Says which limits apply beside a torch, of those that its metadata leaves out."""
 
 import functools
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import msgspec
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from torchproof._knowledge.companions import companion_version, paired_packages
+from torchproof._knowledge.companions import companion_version, is_stable, paired_packages
 from torchproof._model.cell import Cell, Source
 from torchproof._model.platform import Os
 from torchproof._system.files import read_data
@@ -24,6 +25,8 @@ class Limit(msgspec.Struct, frozen=True):
     required: bool = False  # the package is added, not only bounded
     only_with: str = ""  # holds only where this package is locked too
     or_else: str = ""  # a package that serves in place of a required one
+    beside: tuple[str, ...] = ()  # of a limit between other packages: one of these is locked
+    soft: bool = False  # other releases work too, so no other package gives way to it
 
     @property
     def requirement(self) -> str:
@@ -34,8 +37,29 @@ class Limit(msgspec.Struct, frozen=True):
 
 
 @functools.cache
+def _tables() -> dict[str, tuple[Limit, ...]]:
+    return read_data(__package__, "limits.toml", dict[str, tuple[Limit, ...]])
+
+
 def all_limits() -> tuple[Limit, ...]:
-    return read_data(__package__, "limits.toml", dict[str, tuple[Limit, ...]])["limit"]
+    """Those that depend on torch's release."""
+    return _tables()["limit"]
+
+
+def all_limits_between() -> tuple[Limit, ...]:
+    return _tables()["between"]
+
+
+def limits_between(versions: Mapping[str, str]) -> list[Limit]:
+    """Those that these releases of other packages bring. An empty version is not known yet."""
+
+    def is_met(other: Requirement) -> bool:
+        version = versions.get(other.name)
+        return bool(version and other.specifier.contains(version, prereleases=True))
+
+    return [
+        limit for limit in all_limits_between() if any(map(is_met, map(Requirement, limit.beside)))
+    ]
 
 
 def limits_for(cell: Cell, packages: Collection[str]) -> list[Limit]:
@@ -60,6 +84,7 @@ def pairings_for(cell: Cell) -> list[Limit]:
             f"=={'.'.join(version.split('.')[:numbers])}.*",
             f"the release that goes with torch {torch}",
             "companions.toml",
+            soft=is_stable(package, version),
         )
         for package, version in pairs
         if version
