@@ -102,6 +102,24 @@ def test_a_cpu_extra_is_no_fault_beside_one_that_suits(locker):
     assert [each["torch"] for each in after["examined"]] == ["2.5.1+cpu", "2.5.1+cu118"]
 
 
+def test_a_new_source_becomes_the_rival_of_an_extra_that_has_one(locker):
+    only_cpu = """
+        [project.optional-dependencies]
+        cpu = ["torch==2.5.1"]
+        plain = []
+        [tool.uv]
+        conflicts = [[{ extra = "cpu" }, { extra = "plain" }]]
+        sources.torch = [{ index = "cpu", extra = "cpu" }]
+        index = [{ name = "cpu", url = "PYTORCH/cpu", explicit = true }]
+    """
+    locked = locker().start(["torch==2.5.1"], only_cpu)
+    flags = "--os", "windows", "--gpu", "A100", "--driver", "560"
+    findings = locked.audit(*flags, code=1)["findings"]
+    after = locked.apply(findings[:1]).audit(*flags, code=0)
+    builds = {each["torch"]: each["options"] for each in after["examined"]}
+    assert (builds["2.5.1+cpu"], "2.5.1+cu124" in builds) == (["extra cpu"], True)
+
+
 def test_a_fault_that_takes_two_extras(locker):
     locked = locker().start([], RIVALS)
     (found,) = locked.audit("--os", "linux", code=1)["findings"]
@@ -112,4 +130,4 @@ def test_a_fault_that_takes_two_extras(locker):
 def test_poetrys_own_tables(locker):
     text = '[tool.poetry.dependencies]\npython = "~3.11"\ntorch = "2.0.1"\ntorchvision = "*"\n'
     found, builds = found_and_cleared(locker("poetry").write(text), "--gpu", "A100")
-    assert (list(found), builds["windows"]) == (["cpu-only-build", "numpy-abi"], "2.0.1+cu118")
+    assert (list(found), builds["windows"]) == (["cpu-only-build", "numpy-abi"], "2.0.1+cu117")
