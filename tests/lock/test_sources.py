@@ -104,6 +104,12 @@ def test_what_a_repository_declares_is_a_conflict_like_any_other(project, librar
     assert "These resolve: torch 2.5.1" in project("lock", code=1).stderr
 
 
+def test_no_other_torch_is_offered_for_a_conflict_with_a_repository(project, library, index):
+    index.add(torch_wheel("2.4.1"), wheel("library", "2.0"))
+    project.configure(requirements=["library>=2", f"library @ git+{library.as_uri()}"])
+    assert "torch 2.4.1" not in project("lock", code=1).stderr
+
+
 def test_an_outage_makes_a_new_lock_partial_and_costs_an_old_one_nothing(project, library):
     project.write("deps.txt", f"torch\ngit+{library.as_uri()}")
     lock = partial(project, "lock", "--from", "deps.txt")

@@ -157,3 +157,11 @@ def test_a_need_that_only_the_built_wheel_shows_is_warned_of(mine):
     facts = mine.folder / "facts.json"
     facts.write_text(facts.read_text().replace('"helper"', '"helper>1"'))
     assert "mine needs helper>1, and its lock has 1.0" in mine("run").stderr
+
+
+def test_a_version_that_only_its_build_knows_can_meet_an_upper_bound(mine, index):
+    index.add(wheel("plugin", "1", requires=["mine>=1,<2"]))
+    settings = mine.folder / "pyproject.toml"
+    settings.write_text(settings.read_text().replace('version = "1.0"', 'dynamic = ["version"]'))
+    mine.configure(project=".", requirements=["plugin"])
+    assert "plugin" in mine.locked()

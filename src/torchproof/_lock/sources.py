@@ -87,7 +87,9 @@ class Sources:
             else answer
         )
 
-    def _gathered(self, job: LockJob, request: Request) -> tuple[LockJob, Project]:
+    def _gathered(
+        self, job: LockJob, request: Request, versioned: bool = False
+    ) -> tuple[LockJob, Project]:
         """The job with the request's sources and the config's glibc, and what its files say."""
         target = Target(job.cell.python, job.cell.platform)
         found = (
@@ -101,6 +103,7 @@ class Sources:
                 previous=job.previous,
                 upgrade=job.upgrade,
                 locked=job.repositories,
+                versioned=versioned,
             )
             .read(request)
             .pin(job.needs.requirements)
@@ -110,9 +113,9 @@ class Sources:
         job = replace(job, needs=needs, asked=(*asked, *found.asked))
         return replace(job, glibc=self._config.glibc_on(job.cell.platform)), found.project
 
-    def lock_request(self, job: LockJob, request: Request) -> Lock:
+    def lock_request(self, asked: LockJob, request: Request, versioned: bool = False) -> Lock:
         """As `lock`, with the request's own files and sources, and with advice after a conflict."""
-        job, project = self._gathered(job, request)
+        job, project = self._gathered(asked, request, versioned)
 
         def attempt(job: LockJob) -> Lock:
             return self._lock_draft(job, self.draft(job, project), project, request)
@@ -121,6 +124,9 @@ class Sources:
         try:
             lock = self._lock_draft(job, draft, project, request)
         except ConflictError as conflict:
+            if not versioned and any(s.own and not s.pin.version for s in job.needs.sources):
+                # It was taken for later than any, and a package may need an earlier one.
+                return self.lock_request(asked, request, versioned=True)
             trials = Trials(self, job, project, frozenset(note.package for note in draft.omitted))
             advised = self._advised(
                 conflict, replace(job, needs=needs_of(draft, job.needs)), trials

@@ -72,12 +72,14 @@ class Gathering:
         previous: Lock | None = None,
         upgrade: Sequence[str] = (),
         locked: Sequence[str] = (),
+        versioned: bool = False,
     ) -> None:
         self._config, self._commits, self._target, self._as_of = config, commits, target, as_of
         outputs = Origins(mirrors, config.envs, config.reports).outputs
         self._reader = PackageReader(target, torch, mirrors, outputs)
         self._kept = [s for s in (previous.sources if previous else ()) if s.name not in upgrade]
         self._locked = locked
+        self._versioned = versioned  # whether the project's version is worth asking its build for
         self._seen: dict[object, str] = {}  # the name of the package at each place
         self.project = Project()
         self.sources: dict[str, Sourced] = {}
@@ -111,7 +113,7 @@ class Gathering:
 
     def _add_own(self, own: OwnProject) -> None:
         try:
-            package = self._reader.read(own.folder, own.extras, versioned=False)
+            package = self._reader.read(own.folder, own.extras, versioned=self._versioned)
         except UnreadableSourceError as error:
             cause = f"its build backend can't say what it needs: {error.cause}"
             remedy = "List its dependencies under [project] in pyproject.toml, or mend the build."
@@ -138,7 +140,7 @@ class Gathering:
             self.project.unlockable.append(entry)
         elif entry.folder not in self._seen:
             try:
-                package = self._reader.read(entry.folder, entry.extras, versioned=False)
+                package = self._reader.read(entry.folder, entry.extras, versioned=self._versioned)
             except UnreadableSourceError as error:
                 self.project.unlockable.append(
                     replace(entry, folder=None, reason=_unreadable(error))
