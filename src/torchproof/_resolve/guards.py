@@ -1,14 +1,14 @@
-"""Decides which of torch's undeclared limits bear on a lock."""
+"""Decides which undeclared limits bear on a lock."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
 
 from msgspec.structs import replace
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from torchproof._knowledge.companions import paired_packages
-from torchproof._knowledge.limits import Limit, limits_for, pairings_for
+from torchproof._knowledge.companions import made_for_another, paired_packages
+from torchproof._knowledge.limits import Limit, limits_between, limits_for, pairings_for
 from torchproof._model.lock import Note, warning
 from torchproof._resolve.finder import Finder
 from torchproof._resolve.problem import LockJob
@@ -22,36 +22,59 @@ class Guards:
         self._job = job
         self._weighed: set[Limit] = set()
         self.applied: list[Limit] = []
-        self._overruled: list[tuple[Limit, str]] = []
+        self.untried: list[Limit] = []  # soft ones, for when the other packages have settled
+        self._overruled: dict[Limit, str] = {}  # by the user's pin
         self._unavailable: list[Limit] = []
 
-    def weigh(self, in_play: Collection[str]) -> list[Limit]:
-        """The limits that start to apply now that these packages are wanted."""
+    def weigh(self, in_play: Mapping[str, str]) -> list[Limit]:
+        """The limits that start to apply now that these packages are wanted, at these versions."""
         started = []
-        cell = self._job.cell
-        for limit in [*limits_for(cell, in_play), *pairings_for(cell)] if self._job.limits else []:
+        for limit in self._limits(in_play):
             if limit not in self._weighed and (limit.required or limit.package in in_play):
                 self._weighed.add(limit)
                 started += [self._past_a_yank(limit)] if self._holds(limit) else []
-        self.applied += started
-        return started
+        self.applied += [limit for limit in started if not limit.soft]
+        self.untried += [limit for limit in started if limit.soft]
+        return [limit for limit in started if not limit.soft]
 
-    def notes(self, locked: Collection[str]) -> list[Note]:
+    def give_way(self, conflicting: Collection[str]) -> bool:
+        """Drops one limit that is not torch's and that a conflict names, if there is one."""
+        for limit in reversed(self.applied):
+            if limit.beside and limit.package in conflicting:
+                self.applied.remove(limit)
+                return True
+        return False
+
+    def notes(self, locked: Mapping[str, str]) -> list[Note]:
+        """Judges the final pins, since an address, an override or an index may have chosen one."""
         notes = [
             Note(f"{'added' if limit.required else 'limit'} {limit.requirement}: {limit.reason}")
             for limit in self.applied
-            if limit.package in locked
+            if limit.package in locked and limit.admits(locked[limit.package])
         ]
-        notes += [
-            warning(f"your {pin} overrides the limit {limit.requirement}: {limit.reason}")
-            for limit, pin in self._overruled
-            if limit.package in locked
-        ]
+        notes += self._broken(locked)
         return notes + [
             warning(f"{limit.package} is not on the index, so it was not added: {limit.reason}")
             for limit in self._unavailable
             if limit.package not in locked
         ]
+
+    def _limits(self, versions: Mapping[str, str]) -> list[Limit]:
+        cell = self._job.cell
+        own = [*limits_for(cell, versions), *pairings_for(cell)]
+        said = {limit.requirement for limit in own}
+        between = [limit for limit in limits_between(versions) if limit.requirement not in said]
+        return [*own, *between] if self._job.limits else []
+
+    def _broken(self, locked: Mapping[str, str]) -> Iterator[Note]:
+        torch = self._job.cell.torch
+        for limit in self._limits(locked):
+            if (version := locked.get(limit.package)) and not limit.admits(version):
+                if limit.soft and not made_for_another(limit.package, version, torch):
+                    continue
+                pin = self._overruled.get(limit)
+                how = f"your {pin} overrides" if pin else f"{limit.package} {version} is outside"
+                yield warning(f"{how} the limit {limit.requirement}: {limit.reason}")
 
     def _past_a_yank(self, limit: Limit) -> Limit:
         """Makes the limit an exact pin where only a yanked torchvision suits an old torch."""
@@ -82,6 +105,5 @@ class Guards:
             return False  # the pair isn't on this index, or wasn't out yet
         if any(users.contains(version, prereleases=True) for version in within):
             return True
-        if limit.specifier:
-            self._overruled.append((limit, f"{limit.package}{users}"))
+        self._overruled[limit] = f"{limit.package}{users}"
         return False
