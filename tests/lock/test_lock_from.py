@@ -177,3 +177,9 @@ def test_a_conda_namespace_or_metapackage_leaves_the_lock_whole(stocked, tmp_pat
     text = "dependencies:\n" + "".join(f"  - {name}\n" for name in names)
     (cell,) = lock(tmp_path, text, "--source", "pypi").json["cells"]
     assert set(cell["packages"]) == {"torch", "ray", "six", "zope-event"}
+
+
+def test_old_pins_are_told_once_and_not_stored(stocked, tmp_path):
+    stocked.add(wheel("six", "3.0"), wheel("app", "2.0"), uploaded="2025-01-01")
+    assert mentions(lock(tmp_path, "torch\napp==1.0\n").json["notes"], "six 3.0", "--prove")
+    assert not any("--prove" in path.read_text() for path in (tmp_path / "out").glob("*.txt"))

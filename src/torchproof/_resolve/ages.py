@@ -60,11 +60,12 @@ class Ages:
             newer.sort(key=lambda name: -sum(d.package == name for d in self._demands))
             named = ", ".join(f"{n} {self._releases[n].version}" for n in newer[:_MOST_NAMED])
             more = f" and {len(newer) - _MOST_NAMED} more" * (len(newer) > _MOST_NAMED)
-            day = max(pinned.values())
+            dated = f"; --as-of {max(pinned.values())} takes the releases of that time"
             yield Note(
                 f"the pins are of about {then.year}, and what was left open is years newer "
                 f"({named}{more}), so it may not import. `torchproof lock --prove` builds the lock "
-                f"and repairs it; --as-of {day} takes the releases of that time"
+                # That day may be before conda built the cell's torch.
+                f"and repairs it{dated if 'torch' in self._releases else ''}"
             )
 
     def walked_back(self, target: Target) -> Iterator[Note]:

@@ -6,6 +6,7 @@ from datetime import timedelta
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from torchproof._knowledge.companions import paired_packages
 from torchproof._model.lock import Note
 from torchproof._model.wheels import BASELINES, NEWEST_SYSTEMS, Target, file_version, system_floor
 from torchproof._resolve.demands import BY_ADDRESS, Demand
@@ -81,7 +82,9 @@ class Floor:
     def _held(self, releases: Mapping[str, Release], demands: Sequence[Demand]) -> Iterator[Note]:
         cell = self._job.cell
         for name, release in releases.items():
-            files = [] if release.by_address else self._finder.available(name)
+            if release.by_address or name in paired_packages():  # something else holds these
+                continue
+            files = self._finder.available(name)
             here, anywhere = (
                 {file_version(f) for f in Target(cell.python, cell.platform, system).wheels(files)}
                 for system in (self.lowest, "")
