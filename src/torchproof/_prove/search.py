@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from torchproof._bisect.search import Mark, find_boundary
@@ -12,10 +13,10 @@ from torchproof._knowledge.modules import project_of
 from torchproof._knowledge.names import versions_in
 from torchproof._model.lock import Lock, Repair
 from torchproof._probing.checklist import Failure
-from torchproof._prove.history import History
+from torchproof._prove.history import History, series_ends
 from torchproof._prove.suspects import from_dates, from_traceback, held
 
-_TRIALS_A_TRACEBACK = 12
+_TRIALS_A_TRACEBACK = 16
 _DEEPEST = 4  # faults that hide one behind another
 
 
@@ -36,18 +37,37 @@ class Search:
     """From `start`, whose own repairs stay."""
 
     def __init__(self, start: Lock, test: Tester, history: History) -> None:
-        self._start, self._test, self._history = start, test, history
+        self._start, self._tester, self._history = start, test, history
+        self._trials: list[Trial] = []
         self._seen: set[tuple[str, bool]] = set()
         self._trials_left = 0
 
-    def mend(self, failure: Failure) -> Lock | None:
+    def mend(self, failure: Failure, refine: Tester) -> Lock | None:
+        """`refine` raises the holds that work, and may run out of builds sooner."""
         broken = Trial(self._start, failure)
         found = self._by_traceback(broken) or self._by_dates(failure)
+        self._tester = refine
         return found and self._loosened(found, broken)
+
+    def _test(self, repairs: Sequence[Repair], *, leading: bool = True) -> Trial | None:
+        if trial := self._tester(repairs, leading=leading):
+            self._trials.append(trial)
+        return trial
+
+    def _oldest_like(self, broken: Trial, package: str, above: Version) -> Trial:
+        """Of the trials that failed in the same way, the one with the oldest release of it."""
+        alike = [
+            (Version(version), trial)
+            for trial in (broken, *self._trials)
+            if _kind(trial) == _kind(broken) and (version := versions_in(trial.lock).get(package))
+        ]
+        newer = (pair for pair in alike if pair[0] > above)
+        return min(newer, key=lambda pair: pair[0], default=(above, broken))[1]
 
     def _raised(self, lock: Lock, package: str, broken: Trial) -> Lock:
         """The lock with its hold at the newest release that works, below that in `broken`."""
         held_at = Version(versions_in(lock)[package])
+        broken = self._oldest_like(broken, package, held_at)
         between = [r for r in self._history.older(package, broken.lock) if r.version > held_at]
         trials: dict[int, Trial] = {-1: Trial(lock, None), len(between): broken}
 
@@ -80,16 +100,50 @@ class Search:
             return lock
         self._seen.add(_kind(trial))
         for rungs in from_traceback(failure, lock, self._history) if depth else ():
+            unchanged = lock
             for repair in rungs:
                 if self._trials_left <= 0:
                     return None
+                if unchanged is not lock and _allows(repair, unchanged):
+                    continue  # an older release has the fault too
                 if tried := self._test(_merged([repair], lock.repairs)):
                     self._trials_left -= 1
-                    if self._is_news(tried):
-                        if found := self._follow(tried, depth - 1):
-                            return found
-                        break
+                    if not self._is_news(tried):
+                        unchanged = tried.lock
+                        continue
+                    if found := self._follow(
+                        self._mildest(tried, repair, trial, unchanged), depth - 1
+                    ):
+                        return found
+                    break
         return None
+
+    def _mildest(self, tried: Trial, repair: Repair, broken: Trial, unchanged: Lock) -> Trial:
+        """A hold that is part of the next failure may be too old: tries the series above it."""
+        package, failure = repair.package, broken.failure
+        if not (failure and tried.failure and package in tried.failure.involved):
+            return tried
+        if not repair.specifier.startswith("<=") or package not in versions_in(unchanged):
+            return tried
+        lowest, highest = (Version(versions_in(each)[package]) for each in (tried.lock, unchanged))
+        between = [
+            release
+            for release in series_ends(self._history.older(package, unchanged))
+            if lowest < release.version and release.version.release[:2] != highest.release[:2]
+        ]
+        trials = {-1: tried}
+
+        def mark(place: int) -> Mark:
+            if self._trials_left <= 0 or any(not each.failure for each in trials.values()):
+                return "skip"
+            hold = held(package, between[place], failure, broken.lock)
+            if not (trial := self._test(_merged([hold], broken.lock.repairs))):
+                return "skip"
+            self._trials_left -= 1
+            trials[place] = trial
+            return "good" if self._is_news(trial) else "bad"
+
+        return trials[find_boundary(range(-1, len(between) + 1), mark, lambda *_: True).last_good]
 
     def _by_dates(self, failure: Failure) -> Lock | None:
         for _, holds in from_dates(failure, self._start, self._history):
@@ -140,6 +194,11 @@ class Search:
     def _new_in(self, lock: Lock) -> list[Repair]:
         """The latest first."""
         return [repair for repair in lock.repairs if repair not in self._start.repairs]
+
+
+def _allows(repair: Repair, lock: Lock) -> bool:
+    version = versions_in(lock).get(repair.package)
+    return bool(version and SpecifierSet(repair.specifier).contains(version, prereleases=True))
 
 
 def _mark(trial: Trial | None) -> Mark:
