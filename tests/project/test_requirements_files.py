@@ -170,7 +170,7 @@ def test_slips_are_read_as_meant_with_a_note(tmp_path, line, meant):
         ("-r missing.txt", r"deps:1: there is no file missing\.txt"),
         ("-r", "has no value"),
         ("# nothing", "names no packages"),
-        ("from setuptools import setup\nsetup()", "never run"),
+        ("from setuptools import setup\nsetup(install_requires=f())", "without running"),
         ("<!DOCTYPE html>", "web page"),
         ('[[package]]\nname = "torch"', "another tool's lock"),
         ('[project]\nname = "x', "not valid TOML"),

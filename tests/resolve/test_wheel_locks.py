@@ -237,7 +237,6 @@ def test_a_misspelt_extra_gets_a_warning(lock, index):
     assert lock("2.5.1", "lib[With-GPU,cpu]").notes == ("warning: lib 1 has no extra named cpu",)
 
 
-def test_a_repository_is_bad_input_and_never_a_conflict(lock, index):
-    with pytest.raises(InputError, match="no hash to lock"):
-        lock("2.5.1", f"lib @ git+{index.root}/lib.git")
-    assert index.requests == []
+def test_a_repository_out_of_reach_is_never_a_conflict(lock, tmp_path):
+    with pytest.raises(NetworkError, match="git can't fetch it"):
+        lock("2.5.1", f"lib @ git+{tmp_path.as_uri()}/lib.git")
