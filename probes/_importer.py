@@ -2,8 +2,8 @@
 
     _importer.py QUESTIONS ANSWERS
 
-QUESTIONS is a JSON list of pairs: a module, and a dotted name to read after importing it. ANSWERS
-gains a line of JSON for each, so that a crash can be placed.
+QUESTIONS is a JSON list. Each has a module, a dotted name to read after importing it, and whether
+it is a console script's. ANSWERS gains a line of JSON for each, so that a crash can be placed.
 """
 
 import importlib
@@ -108,11 +108,11 @@ def _answer(questions_path: str, answers_path: str) -> None:
     with open(questions_path) as file:
         questions = json.load(file)
     del sys.path[0]  # the probes' own folder
-    sys.argv[1:] = ["--help"]  # for a script's module that starts its program when imported
     _go_offline()
     broken: Dict[str, Dict[str, Any]] = {}
     with open(answers_path, "w") as answers:
-        for module, name in questions:
+        for module, name, is_script in questions:
+            sys.argv[1:] = ["--help"] * is_script  # it may start its program when imported
             # A second import of what failed halfway would give another error.
             answer = next((broken[m] for m in broken if (module + ".").startswith(m + ".")), {})
             try:

@@ -50,7 +50,13 @@ _NEEDS = {
     r"|_ctypes|_curses|_ssl)'",
     "the network": _importer.OFFLINE,
 }
-_TOOLKIT = {"the system's CUDA": r"lib(cu(?!da\.)|nv(?!idia)|nccl)\w*\.so[.\d]*(?=: cannot open)"}
+# The same, for what isn't built against torch: that must find its libraries in the lock.
+_APART_FROM_TORCH = {
+    "the system's CUDA": r"lib(cu(?!da\.)|nv(?!idia)|nccl)\w*\.so[.\d]*(?=: cannot open)",
+    "something of the system's": r"(?i)[\w']+ (C|shared) library(?=.{0,20}not (be )?found)"
+    r"|(?<=to find )\S+ (C|shared) library|(?<=not find )\S+ (C|shared) library",
+}
+_LOST_NAME = re.compile(r"ImportError: cannot import name|AttributeError: module ")
 
 
 def check(given: Dict[str, Any], report: Report) -> str:
@@ -123,7 +129,7 @@ def _ask(questions: List[Question], home: str) -> List[Tuple[Question, Answer]]:
         folder = tempfile.mkdtemp(dir=home)
         asked, answered, printed = (os.path.join(folder, name) for name in ("q", "a", "output"))
         with open(asked, "w") as file, open(answered, "w"):
-            json.dump([(question["module"], question["name"]) for question in questions], file)
+            json.dump([(q["module"], q["name"], q["weight"] == "script") for q in questions], file)
         with open(printed, "wb") as output:
             child = subprocess.Popen(
                 [sys.executable, os.path.abspath(_importer.__file__), asked, answered],
@@ -167,8 +173,10 @@ def _need(answer: Answer) -> str:
     needs = _NEEDS if has_gpu else {"a GPU": _GPU, **_NEEDS}
     if answer.get("died"):  # Qt aborts. Other libraries warn of a missing GPU, and go on.
         needs = {"a display": _NEEDS["a display"]}
-    elif not answer["with_torch"]:  # what is built against torch must find CUDA in the lock
-        needs = {**needs, **_TOOLKIT}
+    elif _LOST_NAME.match(answer["error"]):  # no host supplies a name
+        return ""
+    elif not answer["with_torch"]:
+        needs = {**needs, **_APART_FROM_TORCH}
     for need, pattern in needs.items():
         found = re.search(pattern, said)
         if found:
@@ -188,8 +196,10 @@ def _counts(question: Question, answer: Answer, installed: Installed, fixed: Lis
         return not (answer["exited"] or is_gone or absent)
     owners = installed.owners(question["name"] or question["module"])
     if weight == "used":
-        # The author had the pinned release too, so something keeps that line from running.
-        return not (absent or set(owners).intersection(fixed))
+        # Where all that had a part in it is as its author had it, that line must never run.
+        others = {name for module in answer["modules"] for name in installed.owners(module)}
+        is_as_it_was = set(owners).intersection(fixed) and others <= {*owners, *fixed}
+        return not (absent or is_as_it_was)
     if weight == "if-installed":
         return bool(owners) or missing in _TAKEN_FOR_GRANTED
     return bool(weight == "needed")

@@ -161,3 +161,18 @@ def test_the_printed_lines_keep_a_mirror_and_hide_its_password(lock, index):
     ran = torchproof("audit", lock("torch==2.5.1+cpu", root=root), "--gpu", "A100", code=1)
     assert f'url = "{index.root}/whl/cu118"' in ran.stdout
     assert "s3cr3t" not in ran.output
+
+
+def test_a_limit_between_two_other_packages(lock):
+    path = lock("torch==2.7.1+cpu", "numpy==2.1.0", "pandas==2.0.3")
+    (found,) = audit(path, [LINUX], None, Machine()).findings
+    assert (found.id, "pandas" in found.summary) == ("numpy-abi", True)
+    assert "numpy<2" in found.lines
+    assert ids(lock("torch==2.7.1+cpu", "numpy==2.1.0", "pandas==2.2.3"), Machine()) == []
+
+
+def test_a_library_of_another_major_version_is_missing(lock):
+    pins = [pin.replace("cudnn-cu12==9.", "cudnn-cu12==8.") for pin in libraries("2.5.1")]
+    (found,) = audit(lock("torch==2.5.1", *pins), [LINUX], None, A100).findings
+    assert "another major version" in found.evidence
+    assert "nvidia-cudnn-cu12==9.1.0.70" in found.lines

@@ -131,3 +131,11 @@ def test_poetrys_own_tables(locker):
     text = '[tool.poetry.dependencies]\npython = "~3.11"\ntorch = "2.0.1"\ntorchvision = "*"\n'
     found, builds = found_and_cleared(locker("poetry").write(text), "--gpu", "A100")
     assert (list(found), builds["windows"]) == (["cpu-only-build", "numpy-abi"], "2.0.1+cu117")
+
+
+def test_an_override_that_would_undo_the_lines_is_named(locker):
+    locked = locker().start(
+        ["torch==2.0.1", "numpy"], '[tool.uv]\noverride-dependencies = ["numpy>=2"]'
+    )
+    (found,) = locked.audit("--os", "windows", code=1)["findings"]
+    assert "take numpy out of override-dependencies" in found["remedy"]

@@ -60,3 +60,10 @@ def test_the_glibc_setting_is_an_input_and_a_field_of_the_lock(lock, project):
     assert "# glibc: 2.17\n" in "".join(project.locks.values())
     project.configure('glibc = "new"')
     assert "no glibc version" in project("lock", code=2).stderr
+
+
+def test_an_outage_is_not_told_as_a_release_that_does_not_lock(lock, index):
+    index.fail("torchvision-0.16", 503, headers={"Retry-After": "0"})
+    said = lock("torch==1.13.1\ntorchvision==0.14.1", "--gpu", "H100", code=1).stderr
+    assert "Which pins must move could not be found" in said
+    assert "2.7.1" not in said

@@ -137,3 +137,24 @@ def test_by_hand_it_checks_what_nothing_else_requires(site):
     assert by_hand() == (0, "")
     assert by_hand("Under") == (1, "import under: ZeroDivisionError: division by zero")
     assert by_hand("nowhere") == (1, "not installed: nowhere")
+
+
+def test_a_pinned_package_that_trips_over_an_open_one_counts(site):
+    site.add(package("light", loggers="from base import gone"), package("base"))
+    uses = [("light.loggers", "", "used")]
+    assert probed(site, uses=uses, fixed=("light",)).outcome == "fail"
+    assert probed(site, uses=uses, fixed=("light", "base")).outcome == "pass"
+
+
+@pytest.mark.parametrize(
+    ("code", "outcome"),
+    [
+        ("from os import NVMLError", "fail"),
+        ("try: raise OSError('libcuda.so.1')\nexcept OSError: from os import gone", "fail"),
+        ("import argparse\nargparse.ArgumentParser().parse_known_args()", "pass"),
+        ("raise ImportError(\"The 'spell' C library was not found\")", "pass"),
+        ("raise ImportError('Unable to find codes shared library')", "pass"),
+    ],
+)
+def test_what_is_the_locks_fault(site, code, outcome):
+    assert probed(site.add(package("one", code)), "one").outcome == outcome

@@ -11,6 +11,7 @@ HEAD = "from setuptools import setup\n"
     "script",
     [
         "setup(install_requires=['a>=1', 'b'])",
+        "setup(install_requires=[['a>=1'], ('b',)])",
         "A = 'a>=1'\nN: list = [A]\nif __name__ == '__main__':\n setup(install_requires=N + ['b'])",
         "setup(install_requires='\\n a>=1  # why\\n\\n b')",
         "setup(**dict(install_requires=('a>=1',), "

@@ -179,3 +179,22 @@ def test_sync_repairs_the_lock_and_its_environment(project):
     assert "# proved: yes" in project.locks[cell_id("2.5.1")]
     again = project("sync", "--json").json
     assert (again["changes"], [p["name"] for p in again["probes"]]) == ([], ["import"])
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "from metrics import compare",
+        "import metrics\nDEVICE = 'cpu'\nif DEVICE == 'cpu': metrics.compare",
+    ],
+)
+def test_neither_a_folder_of_tests_nor_a_constant_hides_a_use(project, code):
+    project.configure(requirements=["metrics"])
+    project.write("tests/metrics/test_a.py", "")
+    project.write("app.py", code)
+    assert repairs(proved(project)) == ["metrics<=0.9"]
+
+
+def test_a_partial_lock_is_never_proved(project, tmp_path):
+    file = project.write("requirements.txt", f"torch\ngone @ git+{tmp_path.as_uri()}/gone")
+    assert proved(project, "--from", file, code=1)["proved"] is False

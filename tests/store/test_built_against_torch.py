@@ -9,7 +9,7 @@ import pytest
 from support.matrix import cell_id
 from support.packages import archive, package, real_setuptools, write_files
 from support.wheels import torch_wheel, wheel
-from torchproof._store.source.toolchain import arch_list
+from torchproof._store.source.toolchain import _toolkit_home, arch_list
 
 EXTENSIONS = """
 import os, setuptools
@@ -132,3 +132,12 @@ def test_a_builds_bound_on_a_tool_gives_way_to_the_lock(project, index, tmp_path
 )
 def test_with_no_gpu_here_it_compiles_for_architectures_that_torch_knows(gpus, expected):
     assert arch_list("sm_70 sm_80 sm_86 sm_90a compute_86", gpus) == expected
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_the_toolkit_is_found_behind_a_wrapper(tmp_path, monkeypatch):
+    for name in ("CUDA_HOME", "CUDA_PATH"):
+        monkeypatch.delenv(name, raising=False)
+    (wrapper := tmp_path / "nvcc").write_text(f'#!/bin/sh\nexec {shutil.which("nvcc")} "$@"')
+    wrapper.chmod(0o755)
+    assert os.path.isdir(os.path.join(_toolkit_home(str(wrapper))["CUDA_HOME"], "bin"))

@@ -20,7 +20,7 @@ from torchproof._knowledge.companions import (
 )
 from torchproof._knowledge.faults import finding, without_cuda
 from torchproof._knowledge.gpu_fit import CudaBuild, gpu_fit, known_build
-from torchproof._knowledge.limits import Limit, limits_for
+from torchproof._knowledge.limits import Limit, limits_between, limits_for
 from torchproof._knowledge.suited import Gpus
 from torchproof._model.cell import Cell
 from torchproof._model.variant import CPU, Variant, variant_of_cuda
@@ -64,9 +64,10 @@ def limits_on(install: Install, torch: str) -> list[Limit]:
     """Those that bind the install's packages beside that release."""
     target = install.target
     cell = Cell(target.python, torch, "", target.platform.os, target.platform.arch, "pypi")
+    versions = {name: package.version for name, package in install.packages.items()}
     return [
         limit
-        for limit in limits_for(cell, install.packages)
+        for limit in (*limits_for(cell, install.packages), *limits_between(versions))
         if limit.package in install.packages
         or (limit.required and limit.or_else not in install.packages)
     ]
@@ -82,17 +83,26 @@ def _check_limits(install: Install) -> Iterator[Remark]:
         if not is_broken(install, limit):
             continue
         package = install.packages.get(limit.package)
-        has = f"the lock has {package or f'no {limit.package}'} beside {install.torch}"
-        if package and limit.package != "numpy" and not (limit.required or limit.only_with):
+        other = next(_bringing(install, limit), install.torch)
+        has = f"the lock has {package or f'no {limit.package}'} beside {other}"
+        stops_imports = (
+            limit.package == "numpy" or limit.required or limit.only_with or limit.beside
+        )
+        if package and not stops_imports:
             yield f"{has}, and {limit.reason}; for that, require {limit.requirement}"
             continue
-        kind, summary = "missing-package", f"{install.torch} needs {limit.package}."
+        kind, summary = "missing-package", f"{other} needs {limit.package}."
         if package:
-            kind = "numpy-abi" if limit.package == "numpy" else "removed-api"
-            summary = f"The locked {limit.package} doesn't work beside {install.torch}."
+            kind = "numpy-abi" if limit.requirement == "numpy<2" else "removed-api"
+            summary = f"The locked {limit.package} doesn't work beside {other}."
         remedy = f"Require {limit.requirement}."
         found = finding(kind, [has, limit.reason], summary=summary, remedy=remedy)
         yield Fault(found, limit.package)
+
+
+def _bringing(install: Install, limit: Limit) -> Iterator[Package]:
+    packages = install.packages.values()
+    return (each for each in packages if limit in limits_between({each.name: each.version}))
 
 
 def _read_variant(install: Install, wheels: Wheels) -> Variant:

@@ -97,6 +97,8 @@ def _finding(mender: Mender, group: Sequence[Seen], replaced: Sequence[Seen]) ->
         lines = pyproject_lines(mender.lock, option, list(dict.fromkeys(entries)), python)
         whose = f"the entries of {option}" if option else "its entries"
         remedy.append(_APPLY.format(whose))
+        if overridden := sorted(mender.lock.overridden & {entry.name for entry in entries}):
+            remedy.append(f"First take {', '.join(overridden)} out of override-dependencies.")
         remedy += [_FOR_UV] if mender.lock.tool == "pylock" and "[tool.uv" in lines else []
     facts = (line for seen in group for line in seen.fault.finding.evidence.splitlines())
     return Audited(
@@ -137,7 +139,9 @@ def _offered(new: Replacement, install: Install) -> Iterator[str]:
         builds[offer.label].append(str(platform))
     each = ", and ".join(f"{label} on {' and '.join(names)}" for label, names in builds.items())
     caveats = dict.fromkeys(caveat for offer in new.offers.values() for caveat in offer.caveats)
-    nearest = "The nearest release that has one is" if new.is_other_release else "One is"
+    nearest = (
+        "The nearest release that is known to have one is" if new.is_other_release else "One is"
+    )
     yield (
         f"{nearest} torch {new.torch}, for {each}"
         + f" ({'; '.join(caveats)})" * bool(caveats)

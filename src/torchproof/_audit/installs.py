@@ -9,9 +9,10 @@ from itertools import combinations
 from packaging.version import Version
 
 from torchproof._knowledge.companions import is_part_of_torch, paired_packages, torch_versions_for
-from torchproof._knowledge.limits import all_limits
+from torchproof._knowledge.limits import all_limits, all_limits_between
 from torchproof._knowledge.listing import listed_platforms
 from torchproof._knowledge.pypi_builds import pypi_build
+from torchproof._model.spelling import name_of
 from torchproof._model.variant import CPU, VARIANT, Variant, variant_named
 from torchproof._model.wheels import DistFile, Target, file_version
 from torchproof._project.foreign.lock import ForeignLock, Package
@@ -113,5 +114,8 @@ def installs_on(lock: ForeignLock, target: Target) -> Iterator[Install]:
 
 @cache
 def _bears_on_torch(name: str) -> bool:
-    limited = (name in (limit.package, limit.only_with, limit.or_else) for limit in all_limits())
+    limited = (
+        name in (limit.package, limit.only_with, limit.or_else, *map(name_of, limit.beside))
+        for limit in (*all_limits(), *all_limits_between())
+    )
     return is_part_of_torch(name) or name in paired_packages() or any(limited)

@@ -55,7 +55,11 @@ def check_libraries(install: Install, variant: Variant, wheels: Wheels) -> Itera
     lacking = _lacking(install, required)
     libraries = tuple(each for each in lacking if "triton" not in each)
     if libraries:
-        yield _fault(install, [f"{source} {', '.join(map(_name, libraries))}"], libraries)
+        names = list(map(_name, libraries))
+        others = (install.packages[_name(t)] for t in libraries if _is_another_major(install, t))
+        evidence = [f"{source} {', '.join(names)}"]
+        evidence += [f"the lock's {package} is of another major version" for package in others]
+        yield _fault(install, evidence, libraries)
     if tritons := [each for each in lacking if each not in libraries]:
         yield f"{torch} requires {tritons[0]}, which the lock lacks: torch.compile needs it"
 
@@ -80,8 +84,17 @@ def _lacking(install: Install, required: Iterable[str]) -> list[str]:
         text
         for text in required
         if _name(text) not in install.packages
+        or _is_another_major(install, text)
         or not held >= {extra.replace("cudart", "runtime") for extra in Requirement(text).extras}
     ]
+
+
+def _is_another_major(install: Install, text: str) -> bool:
+    """Then its file has another name, such as libcudnn.so.8 for libcudnn.so.9."""
+    locked = getattr(install.packages.get(_name(text)), "version", "")
+    pins = (clause.version for clause in Requirement(text).specifier if clause.operator == "==")
+    majors = {version.partition(".")[0] for version in pins}
+    return bool(locked and majors and "nvidia" in text) and locked.partition(".")[0] not in majors
 
 
 def _lacking_common(install: Install, cuda: int) -> list[str]:

@@ -36,6 +36,9 @@ class Limit(msgspec.Struct, frozen=True):
         return SpecifierSet(self.specifier).contains(version, prereleases=True)
 
 
+_parsed = functools.cache(Requirement)
+
+
 @functools.cache
 def _tables() -> dict[str, tuple[Limit, ...]]:
     return read_data(__package__, "limits.toml", dict[str, tuple[Limit, ...]])
@@ -57,9 +60,7 @@ def limits_between(versions: Mapping[str, str]) -> list[Limit]:
         version = versions.get(other.name)
         return bool(version and other.specifier.contains(version, prereleases=True))
 
-    return [
-        limit for limit in all_limits_between() if any(map(is_met, map(Requirement, limit.beside)))
-    ]
+    return [limit for limit in all_limits_between() if any(map(is_met, map(_parsed, limit.beside)))]
 
 
 def limits_for(cell: Cell, packages: Collection[str]) -> list[Limit]:

@@ -8,7 +8,7 @@ from itertools import islice
 
 from packaging.version import Version
 
-from torchproof._errors import ProblemFoundError, TorchproofError
+from torchproof._errors import NetworkError, ProblemFoundError, TorchproofError
 from torchproof._knowledge.suited import Gpus, suited_builds
 from torchproof._lock.plan import Plan, replan
 from torchproof._lock.sources import Sources
@@ -86,7 +86,11 @@ def _nearest(sources: Sources, job: LockJob, request: Request) -> tuple[Cell | N
             continue
         fits = f"The {'oldest' if later else 'newest'} torch that fits is {_named(cells[0])}."
         for cell in cells:
-            if (moves := sources.trials(job, request).moves(cell)) is not None:
+            try:
+                moves = sources.trials(job, request).moves(cell)
+            except NetworkError as error:
+                return cells[0], [fits, f"Which pins must move could not be found: {error.cause}"]
+            if moves is not None:
                 also = [f"The nearest that locks is {_named(cell)}."] * (cell != cells[0])
                 return cell, [fits, *also, *_must_move(own, cell, moves)]
         return cells[0], [fits, "No releases of the other packages were found to lock with it."]

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from torchproof._errors import TorchproofError
+from torchproof._errors import NetworkError, TorchproofError
 from torchproof._knowledge.companions import paired_packages
 from torchproof._model.cell import Cell
 from torchproof._model.lock import Lock
@@ -71,13 +71,18 @@ class Trials:
             self._job.cell.source != "pypi" and cell.variant != self._job.cell.variant
         ):
             return None
-        moves = self._try(replace(self._job, cell=cell), self._project)
+        try:
+            moves = self._try(replace(self._job, cell=cell), self._project)
+        except NetworkError:  # then it is not offered, and the conflict is still told
+            return None
         return moves if moves is not None and all(version for _, version in moves) else None
 
     def _try(self, job: LockJob, project: Project) -> list[Moving] | None:
         cell, sources = job.cell, self._sources
         try:
             lock = sources.lock_settled(job, sources.draft(job, project), project)
+        except NetworkError:
+            raise
         except TorchproofError:
             return None
         target, is_conda = Target(cell.python, cell.platform), cell.source == "conda-forge"

@@ -1,12 +1,13 @@
 """Knows a project's Python files: which modules are its own, and which files surely run."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import pairwise
 from pathlib import PurePosixPath
 from typing import Literal
 
 from torchproof._knowledge.modules import project_of
+from torchproof._model.spelling import name_of
 from torchproof._project.source_code import SourceCode, Statement
 
 Role = Literal["code", "test", "aside"]
@@ -35,8 +36,10 @@ def role_of(file: PurePosixPath) -> Role:
 class CodeMap:
     """Scripts edit `sys.path`, so any folder that is no package may be a root."""
 
-    def __init__(self, files: Iterable[PurePosixPath], compiled: Iterable[str]) -> None:
-        files = list(files)
+    def __init__(
+        self, files: Iterable[PurePosixPath], compiled: Iterable[str], required: Collection[str]
+    ) -> None:
+        files, self._required = list(files), required
         self._modules = {
             file.with_name(file.name.partition(".")[0] or "_")
             for file in files
@@ -59,9 +62,10 @@ class CodeMap:
         top = statement.module.partition(".")[0]
         if statement.level:
             return True
-        if top not in self._names or not project_of(statement.module):
+        is_known = project_of(statement.module) or name_of(top) in self._required
+        if top not in self._names or not is_known:
             return top in self._names
-        # A well-known name needs more: `loggers/wandb.py` imports the real wandb.
+        # A well-known or required name needs more: `loggers/wandb.py` imports the real wandb.
         beside = [root / top for root in self._roots(file) if root / top != file.with_suffix("")]
         if top in self._outermost or any(path in self._modules for path in beside):
             return True

@@ -3,7 +3,7 @@
 import ast
 import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path, PurePosixPath
 
 import msgspec
@@ -40,13 +40,14 @@ class Imports(msgspec.Struct, frozen=True):
     unread: tuple[str, ...]  # files that this Python can't parse
 
 
-def find_imports(folder: Path, paths: Iterable[Path]) -> Imports:
+def find_imports(folder: Path, paths: Iterable[Path], required: Collection[str] = ()) -> Imports:
     """What the Python files among `paths` import from outside themselves and Python."""
     files = {PurePosixPath(relative(path, folder)): path for path in paths}
     parsed = {name: _parse(path) for name, path in sorted(files.items()) if path.suffix == ".py"}
     read = {file: code for file, code in parsed.items() if code}
     scripts = (files[file].read_bytes() for file in read if file.name == "setup.py")
-    own = CodeMap(files, (name.decode() for s in scripts for name in _EXTENSION.findall(s)))
+    compiled = (name.decode() for script in scripts for name in _EXTENSION.findall(script))
+    own = CodeMap(files, compiled, required)
     reaches = own.reaches(read)
     patched = tuple(f"{name}." for code in read.values() for name in code.patched)
     found = [

@@ -31,7 +31,9 @@ def read_setup_py(document: Document) -> bool:
         (document.extras or script.marked) and not script.settles("extras_require")
     ):
         return False
-    python_hint(document, document.find("python_requires"), pythons)
+    python_hint(document, line := document.find("python_requires"), pythons)
+    if not script.settles("python_requires"):
+        document.project.notes.append(line.note("not read, since it is computed"))
     for url in listed(given.get("dependency_links")):
         add_index(document, document.find(url), url, links=True)
     main = [*listed(given.get("install_requires")), *_with_markers(document, extras, "")]

@@ -14,7 +14,7 @@ _EXITS = (ast.Return, ast.Raise, ast.Continue)
 _ASKS = re.compile(
     r"(?i:version|hasattr|getattr|avail|find_spec|platform|installed|support|legacy|at_?least"
     r"|(\b|_)(has_|ver\b|v\d|[gl][et]_?\d|is_(torch|tf|np|numpy|py|win|mac|new|old)))"
-    r"|os\.name|\bdir\(|(?<![.'\"\w])[A-Z_][A-Z_\d]{2,}\b(?!\.)"
+    r"|os\.name|\bdir\(|(?<![.'\"\w])[A-Z_][A-Z_\d]{2,}\b(?!\.| [=!]= '[A-Za-z])"
 )
 _FORGIVES = re.compile(r"\b(Import|ModuleNotFound|Attribute)Error\b|\b(Base)?Exception\b")
 _SKIPS = re.compile(r"skip|xfail|require", re.IGNORECASE)

@@ -88,13 +88,13 @@ class _Prover:
             return Proof(_telling(unproved, [cause]), trials.builds, error.exit_code)
         finally:
             trials.discard_all_but(lock)
-        lock = replace(lock, proved=not failures(result))
+        lock = replace(lock, proved=not (failures(result) or lock.omitted))
         if owner:
             locked = dataclasses.replace(locked, lock=lock)
             locked = _telling(locked, [Note(f"nothing was stored: {owner} owns this lock")])
         else:
             locked = self._relocker.store(locked, lock)
-        told = _report(result, trials)
+        told = _report(lock, result, trials)
         return Proof(_telling(locked, told), trials.builds, problem_if(not lock.proved))
 
     def hand_on(self, locked: Locked, donors: Sequence[Lock], earlier: set[Repair]) -> Proof:
@@ -155,12 +155,13 @@ class _Prover:
         return lock if remaining < {each.subject for each in at_first} else start
 
 
-def _report(result: ProbeResult, trials: Trials) -> list[Note]:
+def _report(lock: Lock, result: ProbeResult, trials: Trials) -> list[Note]:
     builds = f"{trials.builds} build{'s' * (trials.builds != 1)} of at most {MOST_BUILDS}"
     lines = [f"not checked here: {text}" for text in result.details.get("unchecked", ())]
     lines += [f"not counted: {text}" for text in result.details.get("doubts", ())]
     if not failures(result):
-        return [*map(Note, lines), Note(f"proved: it imports, after {builds}")]
+        told = "proved: it imports" if lock.proved else "NOT PROVED: it imports, but is partial"
+        return [*map(Note, lines), Note(f"{told}, after {builds}")]
     lines += [f"fails: {failure.told}" for failure in failures(result)]
     lines += [f"tried {line}" for line in trials.tried]
     involved = {name for failure in failures(result) for name in failure.involved}

@@ -45,7 +45,7 @@ class Checklists:
         names = {"torch", *_required(lock, request), *_named_in_the_lock(lock)}
         pinned = (name for name, specifier in wanted.items() if exact_version(str(specifier)))
         return replace(
-            self._of_code(self._folder(request)),
+            self._of_code(self._folder(request), tuple(sorted(wanted))),
             packages=tuple(sorted(names & locked.keys())),
             fixed=tuple(sorted({"torch", *paired_packages(), *pinned} & locked.keys())),
         )
@@ -57,15 +57,15 @@ class Checklists:
         is_apart = bool(request.from_files) and folder.name in _FOLDERS_OF_FILES
         return folder.parent if is_apart else folder
 
-    def _read_code(self, folder: Path) -> Checklist:
+    def _read_code(self, folder: Path, required: tuple[str, ...]) -> Checklist:
         ours = (self._config.envs, self._config.reports, cache_dir(), CI_FOLDER.absolute())
         paths = own_files(folder, ours)
         code = state_of(folder, (path for path in paths if path.suffix == ".py"))
         mentioned = _mentioned(folder, paths)
-        key = ascii([__version__, code, *map(str, paths), *sorted(mentioned)])
+        key = ascii([__version__, code, *map(str, paths), *sorted(mentioned), required])
 
         def read() -> Checklist:
-            found, unread = astuple(find_imports(folder, paths))
+            found, unread = astuple(find_imports(folder, paths, required))
             own = (file for file in unread if role_of(PurePosixPath(file)) == "code")
             return Checklist(uses=uses_of(found, mentioned), unread=tuple(own))
 

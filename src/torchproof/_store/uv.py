@@ -157,6 +157,7 @@ def last_words(output: str) -> str:
     output = output.partition("hint: ")[0]
     said = [line for line in _LAST_WORDS.findall(output) if not line.startswith("error: Failed to")]
     compilers = [line for line in said if re.search(r"[:(]\d+\)?: (?:fatal )?error", line)]
+    compilers += re.findall(r"\bld(?:\.\w+)?: cannot find .+", output)
     return shorten(compilers[0] if compilers else [output, *said][-1])
 
 

@@ -71,6 +71,7 @@ class ForeignLock:
     notes: list[str] = field(default_factory=list)  # what had to be assumed
     project: Mapping[str, object] = field(default_factory=dict)  # the pyproject.toml beside it
     is_before_poetry_2: bool = False
+    overridden: frozenset[str] = frozenset()  # no requirement of these has any effect
 
     @property
     def options(self) -> list[str]:

@@ -55,6 +55,7 @@ class _Manifest(Struct, rename="kebab"):
     members: list[str] = []
     requirements: list[_Edge] = []  # of a script
     dependency_groups: dict[str, list[_Edge]] = {}  # of a workspace that is no package
+    overrides: list[dict[str, object]] = []
 
 
 class _Lock(Struct, rename="kebab"):
@@ -108,6 +109,7 @@ def read_uv(source: Source) -> ForeignLock:
         conflicts,
         content.supported_markers,
         project=source.project,
+        overridden=frozenset(str(each.get("name")) for each in manifest.overrides),
     )
 
 

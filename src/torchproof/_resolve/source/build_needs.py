@@ -63,9 +63,10 @@ def build_needs(tree: Path, files: Iterable[Path], python: str) -> BuildNeeds:
 
 
 def listed(value: object) -> list[str]:
-    """A list of requirements as setuptools takes one: also as lines of text."""
-    items = value if isinstance(value, list) else [value]
-    lines = (line for item in items if isinstance(item, str) for line in item.splitlines())
+    """A list of requirements as setuptools takes one: also nested, or as lines of text."""
+    if isinstance(value, list):
+        return [text for item in value for text in listed(item)]
+    lines = value.splitlines() if isinstance(value, str) else []
     return [text for line in lines if (text := line.partition(" #")[0].strip()) and text[0] != "#"]
 
 

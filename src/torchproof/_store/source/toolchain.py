@@ -29,7 +29,7 @@ _NO_COMPILER = re.compile(
 _NO_NVCC = re.compile(
     r"CUDA_HOME (?:environment variable is not set|does not exist)|nvcc'?: (?:not found|No such)"
 )
-_OTHER_NVCC = re.compile(r"The detected CUDA version .* mismatches.*")
+_UNFIT_TOOLKIT = re.compile(r"The detected CUDA version .* mismatches.*|cannot find -lcudart\b")
 # Runs setup.py as far as its call of setup(), and says what that would compile.
 _LIST_SOURCES = """
 import json, os, runpy, sys, setuptools, distutils.core
@@ -92,7 +92,7 @@ class Toolchain:
         if plan.files and lacking:
             raise _no_compiler(source, f"there is no {lacking}")
         if any(name.endswith(".cu") for name in plan.files):
-            self._check_nvcc(source, variables["PATH"])
+            variables |= _toolkit_home(self._checked_nvcc(source, variables["PATH"]))
             if not plan.sees_gpu and "TORCH_CUDA_ARCH_LIST" not in os.environ:
                 variables["TORCH_CUDA_ARCH_LIST"] = arch_list(plan.archs, self._gpus)
         return variables
@@ -101,7 +101,7 @@ class Toolchain:
         """The host's fault that a failed build shows, if any."""
         if found := _NO_COMPILER.search(output):
             return _no_compiler(source, f"its build says: {found[0]}")
-        if found := _OTHER_NVCC.search(output):
+        if found := _UNFIT_TOOLKIT.search(output):
             return ToolchainError("build-toolkit", f"{source.name} can't be built: {found[0]}")
         return self._no_nvcc(source) if _NO_NVCC.search(output) else None
 
@@ -119,7 +119,7 @@ class Toolchain:
         except msgspec.DecodeError:
             return _Plan(["*.cu" if _NO_TOOLKIT.search(done.stderr[-600:]) else "*.c"])
 
-    def _check_nvcc(self, source: SourcePin, path: str) -> None:
+    def _checked_nvcc(self, source: SourcePin, path: str) -> str:
         nvcc = _nvcc(path)
         if not self._cell.cuda or not nvcc:
             raise self._no_nvcc(source)
@@ -131,6 +131,7 @@ class Toolchain:
             raise ToolchainError(
                 "build-toolkit", f"{source.name} compiles CUDA code: {cause}", self._remedy
             )
+        return nvcc
 
     def _no_nvcc(self, source: SourcePin) -> ToolError:
         cause = f"{source.name} compiles CUDA code, and"
@@ -167,6 +168,15 @@ def _nvcc(path: str) -> str | None:
     if home := os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH"):
         return shutil.which("nvcc", path=os.path.join(home, "bin"))
     return shutil.which("nvcc", path=os.pathsep.join([path, "/usr/local/cuda/bin"]))
+
+
+def _toolkit_home(nvcc: str) -> dict[str, str]:
+    """torch looks for the libraries beside nvcc, which on PATH is often a link or a wrapper."""
+    if os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH"):
+        return {}
+    steps = process.run([nvcc, "--dryrun", "-E", "-x", "cu", os.devnull]).stderr
+    own = re.search(r"(?m)^#\$ _HERE_=(.+)", steps)
+    return {"CUDA_HOME": str(Path(own[1].strip()).parent)} if own else {}
 
 
 def arch_list(archs: str, gpus: Sequence[str]) -> str:
