@@ -19,6 +19,7 @@ from typing import Any, Callable, Dict, Iterator, List, Optional
 OFFLINE = "torchproof imports with no network"
 
 _LOOPBACK = re.compile(r"localhost|127\.[\d.]+|::1?|0\.0\.0\.0|None|")
+_TORCH_NOT_LOADED = re.compile(r"\blib(c10|torch)\w*\.(so|dylib)|DLL load failed")
 _NAMED_MODULE = re.compile(r"(?:from|module|named) '([\w.]+)'")
 
 
@@ -42,9 +43,19 @@ def _go_offline() -> None:
         setattr(socket.socket, name, local_only(getattr(socket.socket, name), -1))
 
 
+def _import(module: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        if "torch" in sys.modules or not _TORCH_NOT_LOADED.search(str(error)):
+            raise
+    importlib.import_module("torch")  # a bare extension finds torch's libraries only after this
+    return importlib.import_module(module)
+
+
 def _read(module: str, name: str) -> None:
     """Follows the name through modules. What a class or an object has may be set at any time."""
-    found: Any = importlib.import_module(module)
+    found: Any = _import(module)
     path = module
     if name and not name.startswith(module + "."):
         path = module.partition(".")[0]

@@ -158,3 +158,10 @@ def test_a_pinned_package_that_trips_over_an_open_one_counts(site):
 )
 def test_what_is_the_locks_fault(site, code, outcome):
     assert probed(site.add(package("one", code)), "one").outcome == outcome
+
+
+def test_a_bare_extension_is_imported_after_torch(site):
+    lacking = "raise ImportError('libc10.so: cannot open shared object file')"
+    site.add(package("bare", f"import sys\nif 'torch' not in sys.modules: {lacking}"))
+    site.add(package("torch"), package("broken", lacking))
+    assert (probed(site, "bare").outcome, probed(site, "broken").outcome) == ("pass", "fail")

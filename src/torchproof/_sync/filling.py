@@ -47,7 +47,8 @@ class Filling:
                 self._install_pins()
             # A build that fails leaves an environment in which to find out why.
             self._install_sources()
-        known = {*self._marker.installed, "pip"}
+        ours = ["pip", "setuptools"] if self._lock.cell.python == "3.6" else ["pip"]
+        known = {*self._marker.installed, *ours}
         self.extra = (
             [] if self._lock.conda_pins else sorted(whole_packages(self._root).keys() - known)
         )
