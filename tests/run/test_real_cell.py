@@ -24,5 +24,5 @@ def test_a_committed_lock_builds_and_passes(tmp_path, monkeypatch):
     assert cell["lock_digest"] in (REPOSITORY / "envs" / f"{CELL}.txt").read_text()
     assert passed == {
         *("import", "numpy", "cublas-load", "nccl-load", "train-step"),
-        *("gloo-allreduce", "dataloader", "serialization", "cuda-libraries"),
+        *("gloo-allreduce", "dataloader", "serialization", "cuda-libraries", "packages"),
     }
