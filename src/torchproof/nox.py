@@ -5,6 +5,7 @@ from torchproof.nox import add_sessions
 add_sessions()
 """
 
+import logging
 import os
 import sys
 from pathlib import Path
@@ -34,6 +35,7 @@ def add_sessions(config: str | os.PathLike[str] | None = None) -> None:
     flags = [] if path is None else ["--config", str(path)]
     for name, (command, summary) in _COMMANDS.items():
         _add(name, summary, [command, *flags], default=name == "matrix")
+    logging.getLogger("charset_normalizer").setLevel(logging.WARNING)  # nox prints every level
     try:
         cells = stored_plan(load_config(path)).cells
     except TorchproofError as error:

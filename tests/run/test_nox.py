@@ -20,7 +20,9 @@ def test_two_lines_give_one_session_a_cell(project, index):
     project.write("noxfile.py", "from torchproof.nox import add_sessions\nadd_sessions()\n")
     assert nox(project, "-s", "lock").returncode == 0
     index.requests.clear()
-    listed = re.findall(r"^[*-] (\S+)", nox(project, "-l").stdout, re.MULTILINE)
+    listing = nox(project, "-l")
+    assert listing.stderr == ""
+    listed = re.findall(r"^[*-] (\S+)", listing.stdout, re.MULTILINE)
     assert listed == ["matrix", "lock", "report", cell_id("2.5.1"), cell_id("2.6.0")]
     assert index.requests == []
     assert nox(project, "-s", cell_id("2.6.0")).returncode == 0
